@@ -1,0 +1,1 @@
+"""A ranking stage for feeds and search pages."""

@@ -1,0 +1,1 @@
+"""Metrics, off-policy estimates and A/B analysis."""

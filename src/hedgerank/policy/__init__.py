@@ -1,0 +1,1 @@
+"""The value model and the steps that turn signals into an order."""

@@ -1,0 +1,1 @@
+"""The multi-task deep and cross network."""

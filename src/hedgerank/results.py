@@ -1,0 +1,61 @@
+"""What `evaluate`, `inspect`, `ab` and `simulate` return: findings, tables and charts.
+
+One shape serves the terminal, JSON and the HTML page, so an analysis never draws anything itself.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart:
+    """A picture of one of its section's tables: `y` against `x`."""
+
+    title: str
+    table: str
+    x: str
+    y: tuple[str, ...]
+    series: tuple[str, ...] = ()  # columns whose values tell the lines apart
+    panels: str | None = None  # a column whose values each get axes of their own
+    band: tuple[str, str] | None = None  # the columns of an interval around the first `y`
+    kind: Literal["line", "bar", "points"] = "line"
+    guide: Literal["zero", "diagonal"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """One topic: plain sentences first, then the figures behind them.
+
+    An undefined statistic is NaN, with its reason in the table's `note` column or in a finding.
+    """
+
+    title: str
+    findings: list[str] = field(default_factory=list)
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    charts: list[Chart] = field(default_factory=list)
+    details: frozenset[str] = frozenset()  # tables too long for a terminal, such as curves
+
+
+@dataclass(frozen=True)
+class Report:
+    """Named sections: `report["tasks"].tables["metrics"]` is a Polars frame."""
+
+    title: str
+    sections: dict[str, Section]
+
+    def __getitem__(self, name: str) -> Section:
+        return self.sections[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sections)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each section's findings and tables as plain values, with None for NaN."""
+        return {
+            name: {"findings": section.findings}
+            | {key: table.fill_nan(None).to_dicts() for key, table in section.tables.items()}
+            for name, section in self.sections.items()
+        }

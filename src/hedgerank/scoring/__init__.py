@@ -1,0 +1,1 @@
+"""Rows in, signal columns out, through ONNX Runtime."""

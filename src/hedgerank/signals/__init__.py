@@ -1,0 +1,1 @@
+"""Signals that say how far to trust a prediction."""

@@ -1,0 +1,1 @@
+"""Is a prediction high for this kind of item and user?"""

@@ -1,0 +1,1 @@
+"""Does showing the item help at all?"""

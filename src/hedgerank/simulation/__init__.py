@@ -1,0 +1,1 @@
+"""Simulated platforms whose truth is known."""

@@ -1,0 +1,1 @@
+"""The loop that learns a log one period at a time."""
