@@ -1,1 +1,1 @@
-"""Reports for the terminal and the browser."""
+"""A `Report` for people: `terminal.show` prints it, and `page.write_page` saves it as HTML."""
