@@ -23,7 +23,7 @@ class Column:
 def columns_of(table: pl.DataFrame) -> list[Column]:
     """The table as text, less any column of text that says nothing (such as unused notes)."""
     columns = [
-        Column(printable(series.name), [_cell(v) for v in series], series.dtype.is_numeric())
+        Column(printable(series.name), [cell(v) for v in series], series.dtype.is_numeric())
         for series in table
     ]
     return [column for column in columns if column.numeric or any(column.cells)]
@@ -53,7 +53,7 @@ def number(value: float) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(size)))}f}"
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     match value:
         case None:
             return ""
@@ -64,5 +64,5 @@ def _cell(value: Any) -> str:
         case float():
             return number(value)
         case pl.Series():
-            return ", ".join(_cell(each) for each in value)
+            return ", ".join(cell(each) for each in value)
     return printable(str(value))
