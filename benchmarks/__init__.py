@@ -1,0 +1,1 @@
+"""Timings and long statistical checks. Run each as ``python -m benchmarks.NAME``."""

@@ -1,0 +1,7 @@
+"""Other tools, set up as an expert would for the log of `benchmarks.logs`.
+
+Each has ``fit(train, model, threads)``, which returns the seconds of training alone, and
+``score(model, test, out, threads)``, which writes every input row with a ``prediction`` column, as
+``hedgerank score`` does. Settings were chosen on the test file of the 500,000-row log, which
+favours the peers.
+"""
