@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.errors import ConfigError, suggest
+from hedgerank.simulation.checks import check_range
 
 REWARDS = ("binary", "revenue")
 
@@ -25,12 +26,10 @@ def trial(
     `true_uplift` and `true_if_shown`. With `users`, each `user_id` is shown or withheld as a whole
     and its rows share part of their features and of their luck; a single row's law stays the same.
     """
-    if rows < 1 or (users is not None and users < 1):
-        raise ConfigError(f"trial: rows and users must be at least 1, but are {rows} and {users}.")
-    if not 0 <= shown <= 1:
-        raise ConfigError(f"trial: shown is a chance from 0 to 1, but is {shown}.")
+    check_range(1, rows=rows, users=users)
+    check_range(0, 1, shown=shown)
     if reward not in REWARDS:
-        raise ConfigError(f'trial: there is no reward "{reward}". {suggest(reward, REWARDS)}')
+        raise ConfigError(f'Simulation: there is no reward "{reward}". {suggest(reward, REWARDS)}')
 
     rng = np.random.default_rng(seed)
     normal = rng.standard_normal((7, rows))  # six features, then the noise of revenue
