@@ -1,0 +1,181 @@
+"""Thresholds by group, and the simple rules that the others are compared with.
+
+Every rule suppresses a row whose score is strictly below its threshold, so -inf means "never".
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from hedgerank.errors import ConfigError, DataError
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+def numbers(name: str, values: ArrayLike, rows: int | None = None, *, ndim: int = 1) -> Floats:
+    """Finite floats from an array of any library. Given `rows`, one number stands for them all."""
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must hold numbers: {error}.") from error
+    if rows is not None and array.ndim == 0:
+        array = np.broadcast_to(array, rows)
+    if array.ndim != ndim or (rows is not None and len(array) != rows):
+        wanted = "one value for each row" if ndim == 1 else "a column for each model"
+        total = "" if rows is None else f" ({rows:,} rows)"
+        raise DataError(f"{name} needs {wanted}{total}, but has shape {array.shape}.")
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise DataError(f"{name} is {array[row]} at index {row}. Drop or fill such rows.")
+    return array
+
+
+def keys(name: str, values: ArrayLike, rows: int) -> pl.Series:
+    """Group names or ids from an array of any library."""
+    boxed = isinstance(values, np.ndarray) and values.dtype == object
+    series = pl.Series(np.asarray(values).tolist() if boxed else values)
+    if len(series) != rows:
+        raise DataError(f"{name} needs a value for each of {rows:,} rows, but has {len(series):,}.")
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The distinct labels in order, and each row's place among them. Missing is the label None."""
+
+    labels: list[Hashable]
+    codes: Indices
+
+    @classmethod
+    def of(cls, values: ArrayLike | None, rows: int, *, name: str = "groups") -> "Groups":
+        """With no `values`, all rows form the one group None."""
+        if values is None:
+            return cls([None], np.zeros(rows, np.intp))
+        if isinstance(values, np.ndarray) and values.shape == (rows,) and values.dtype.kind == "U":
+            examples, example_of_row = _examples(np.ascontiguousarray(values))
+            few = cls.of(values[examples].tolist(), len(examples))
+            return cls(few.labels, few.codes.take(example_of_row))
+        series = keys(name, values, rows)
+        if not rows:
+            return cls([], np.zeros(0, np.intp))
+        if series.dtype.is_integer() and not series.has_nulls():
+            whole = series.to_numpy()
+            if whole.min() >= 0 and whole.max() < rows:  # small numbers need no hashing
+                whole = whole.astype(np.intp, copy=False)
+                present = np.bincount(whole) > 0
+                return cls(np.flatnonzero(present).tolist(), (present.cumsum() - 1).take(whole))
+        labels = series.unique().sort()
+        codes = series.replace_strict(labels, pl.Series(np.arange(len(labels))))
+        return cls(labels.to_list(), codes.to_numpy())
+
+    def members(self) -> dict[Hashable, Indices]:
+        """The rows of each group."""
+        narrow = self.codes.astype(np.min_scalar_type(len(self.labels)))  # sorts by radix
+        ends = np.bincount(self.codes, minlength=len(self.labels)).cumsum()
+        parts = np.split(narrow.argsort(kind="stable"), ends)[:-1]
+        return dict(zip(self.labels, parts, strict=True))
+
+
+def _examples(texts: NDArray[np.str_]) -> tuple[Indices, Indices]:
+    """A few rows that hold every distinct text, and which of them each row equals.
+
+    Hashing NumPy's fixed-width text in place is several times as fast as converting it all.
+    """
+    letters = texts.view(np.uint32).reshape(len(texts), texts.itemsize // 4)
+    powers = np.full(letters.shape[1], 2654435761, np.uint32).cumprod(dtype=np.uint32)
+    buckets = Groups.of((letters @ powers) >> 16, len(texts))
+    examples, codes = np.zeros(len(buckets.labels), np.intp), buckets.codes
+    examples[codes] = np.arange(len(texts))
+    if np.array_equal(letters[examples].take(codes, axis=0), letters):
+        return examples, codes
+    collided = np.flatnonzero(texts[examples].take(codes) != texts)  # each is its own example
+    codes = codes.copy()
+    codes[collided] = len(examples) + np.arange(len(collided))
+    return np.append(examples, collided), codes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """A threshold for each group (None without groups). An unseen group is never suppressed."""
+
+    by_group: Mapping[Hashable, float]
+    by_item: Mapping[Hashable, float] = field(default_factory=dict)  # ceilings on the group's
+
+    def thresholds(
+        self, rows: int, *, groups: ArrayLike | None = None, items: ArrayLike | None = None
+    ) -> Floats:
+        """Each row's threshold."""
+        result = _look_up("groups", self.by_group, groups, rows)
+        if self.by_item:
+            result = np.minimum(result, _look_up("items", self.by_item, items, rows))
+        return result
+
+    def suppress(
+        self, scores: ArrayLike, *, groups: ArrayLike | None = None, items: ArrayLike | None = None
+    ) -> Flags:
+        """Whether each row is to be withheld."""
+        scores = numbers("scores", scores)
+        return scores < self.thresholds(len(scores), groups=groups, items=items)
+
+
+def _look_up(
+    name: str, table: Mapping[Hashable, float], values: ArrayLike | None, rows: int
+) -> Floats:
+    if list(table) == [None] and values is None:
+        return np.full(rows, table[None])
+    if values is None and table:
+        raise ConfigError(f"These thresholds were set by {name}: pass each row's as {name}=.")
+    found = Groups.of(values, rows, name=name)
+    return np.array([table.get(label, -np.inf) for label in found.labels]).take(found.codes)
+
+
+def zero_threshold() -> Thresholds:
+    """Suppress wherever the estimated uplift is negative, however noisy the estimate."""
+    return Thresholds(by_group={None: 0.0})
+
+
+def average_reward(
+    if_shown: ArrayLike,
+    *,
+    reward: ArrayLike,
+    shown: ArrayLike = True,
+    groups: ArrayLike | None = None,
+    items: ArrayLike | None = None,
+    cap: float | None = None,
+) -> Thresholds:
+    """Suppress where the reward predicted `if_shown` is below the mean of its group's shown rows.
+
+    Apply the result to `if_shown`, not to an uplift. With `cap` (the CoCo paper has 0.05), each
+    item loses at most that share of these rows, its lowest, and an unseen item loses none. Without
+    `items`, the cap holds for each group.
+    """
+    if cap is not None and not 0 <= cap < 1:
+        raise ConfigError(f"cap is a share from 0 to below 1, but is {cap}. For 5%, write 0.05.")
+    if_shown = numbers("if_shown", if_shown)
+    rows = len(if_shown)
+    reward, seen = numbers("reward", reward, rows), numbers("shown", shown, rows) != 0
+    members = Groups.of(groups, rows).members()
+    means = {
+        label: float(reward[own][seen[own]].mean()) if seen[own].any() else -np.inf
+        for label, own in members.items()
+    }
+    if cap is None or not rows:
+        return Thresholds(by_group=means)
+    ceilings = _ceilings(if_shown, Groups.of(groups if items is None else items, rows), cap)
+    if items is None:
+        return Thresholds(by_group={label: min(means[label], ceilings[label]) for label in means})
+    return Thresholds(by_group=means, by_item=ceilings)
+
+
+def _ceilings(scores: Floats, groups: Groups, cap: float) -> dict[Hashable, float]:
+    """For each group, the highest threshold with at most `cap` of its scores below it."""
+    counts = np.bincount(groups.codes)
+    allowed = (cap * counts).astype(np.intp)
+    ordered = scores[np.lexsort((scores, groups.codes))]
+    ceilings = np.where(allowed > 0, ordered[counts.cumsum() - counts + allowed], -np.inf)
+    return dict(zip(groups.labels, ceilings.tolist(), strict=True))
