@@ -17,6 +17,7 @@ from hedgerank.logs.readers import Part
 from hedgerank.logs.records import Records, split_records
 
 _LONGEST_RECORD = 1 << 24
+_TOTALS = (b"total", b"totals", b"grand total", b"sum")
 
 
 class DelimitedReader:
@@ -39,7 +40,7 @@ class DelimitedReader:
         self.columns, self.repeated = _distinct(layout.names)
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
-        line, rest = 1, b""
+        line, rest, last = 1, b"", (0, b"")
         for block, progress in line_blocks(self._path):
             if self._mark != self.separator.encode():
                 block = block.replace(self.separator.encode(), self._mark)
@@ -51,6 +52,7 @@ class DelimitedReader:
                 frame, places = self._parse(records, names, line), line + records.lines[:-1]
                 if records.blank.any():
                     frame, places = frame.filter(~records.blank), places[~records.blank]
+                last = int(places[-1]), records[np.flatnonzero(~records.blank)[-1]]
                 yield Part(frame, places, progress)
             line, rest = line + int(records.lines[-1]), records.data[records.bounds[-1] :]
             if len(rest) > _LONGEST_RECORD:
@@ -60,6 +62,13 @@ class DelimitedReader:
                 f"{self._path}, line {line}: a quote opens here and never closes. Close it, or "
                 "copy the file again if it was cut short."
             )
+
+        self._check_not_total(*last)
+
+    def _check_not_total(self, line: int, record: bytes) -> None:
+        cells = [cell.strip(b'" \r\n').lower() for cell in record.split(self._mark)]
+        if cells[0].rstrip(b":") in _TOTALS and b"" in cells:
+            raise DataError(f"{self._path}, line {line}: this is a row of totals. Remove it.")
 
     def _check_widths(self, records: Records, line: int) -> None:
         width = len(self.columns)

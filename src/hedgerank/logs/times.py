@@ -1,7 +1,6 @@
 """Any column as epoch milliseconds. The zone of the process plays no part."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,8 @@ from hedgerank.logs.text import as_written
 NO_TIME = np.iinfo(np.int64).min
 _DAY = 86_400_000
 _DAY_NUMBERS = 100_000
+_SERIAL_1970 = 25_569  # a spreadsheet counts days from 30 December 1899
+_SERIAL_DAYS = (32_874, 54_789)  # 1990 to 2050
 _LATEST = 10**14  # the year 5138
 _COMPACT = {8: "000000", 10: "0000", 12: "00", 14: ""}  # digits of 20220425…, and what is left off
 _REMEDY = "Use epoch seconds or milliseconds, or a date such as 2022-04-25T13:05:00Z."
@@ -99,6 +100,9 @@ def _from_numbers(column: Column, numbers: pl.Series, timezone: str) -> pl.Serie
     kind = column.decided("time unit", lambda: _unit(column, numbers))
     if kind == "days":
         return _from_wall_clock((numbers * _DAY).round().cast(pl.Int64), timezone)
+    if kind == "serial":
+        seconds = ((numbers - _SERIAL_1970) * 86_400).round().cast(pl.Int64)
+        return _from_wall_clock(seconds * 1000, timezone)
     if isinstance(kind, int):
         clock = _compact(numbers, kind)
         _refuse(column, clock.is_null() & numbers.is_not_null())
@@ -131,13 +135,13 @@ def _unit(column: Column, numbers: pl.Series) -> str | int:
         return "epoch"
     if re.search(r"(^|[_ ])(ms|millis|milliseconds)$", column.values.name.strip().lower()):
         return "ms"  # a clock that starts near zero has no telling size
-    return "days" if all(size < _DAY_NUMBERS for size in _sizes(column)) else "epoch"
-
-
-def _sizes(column: Column) -> Iterator[float]:
+    serial = True
     for values in column.everywhere():
         numbers = _as_numbers(values if values.dtype.is_numeric() else present(as_written(values)))
-        yield np.abs(numbers.fill_null(0).to_numpy()).max()
+        if (numbers.abs() >= _DAY_NUMBERS).any():
+            return "epoch"
+        serial = serial and numbers.is_between(*_SERIAL_DAYS).all()
+    return "serial" if serial else "days"
 
 
 def _refuse(column: Column, wrong: pl.Series) -> None:
