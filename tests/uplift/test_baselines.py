@@ -34,6 +34,12 @@ def test_without_items_the_cap_holds_for_each_group():
     assert np.flatnonzero(rule.suppress(scores, groups=groups)).tolist() == [0, 1, 100, 101]
 
 
+def test_a_threshold_set_without_groups_holds_for_every_group():
+    assert zero_threshold().suppress([-1], groups=["a"]).all()
+    assert average_reward([0], reward=[1]).suppress([0], groups=["a"]).all()
+    assert not average_reward([0], reward=[1], groups=[None]).suppress([0], groups=["a"]).any()
+
+
 def test_grouped_thresholds_refuse_rows_without_groups():
     with pytest.raises(ConfigError, match="groups="):
         average_reward([0], reward=[1], groups=["a"]).suppress([0])

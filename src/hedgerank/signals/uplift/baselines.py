@@ -3,8 +3,9 @@
 Every rule suppresses a row whose score is strictly below its threshold, so -inf means "never".
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -38,7 +39,8 @@ def numbers(name: str, values: ArrayLike, rows: int | None = None, *, ndim: int 
 def keys(name: str, values: ArrayLike, rows: int) -> pl.Series:
     """Group names or ids from an array of any library."""
     boxed = isinstance(values, np.ndarray) and values.dtype == object
-    series = pl.Series(np.asarray(values).tolist() if boxed else values)
+    plain: Any = np.asarray(values).tolist() if boxed else values
+    series = pl.Series(plain)
     if len(series) != rows:
         raise DataError(f"{name} needs a value for each of {rows:,} rows, but has {len(series):,}.")
     return series.fill_nan(None) if series.dtype.is_float() else series
@@ -48,7 +50,7 @@ def keys(name: str, values: ArrayLike, rows: int) -> pl.Series:
 class Groups:
     """The distinct labels in order, and each row's place among them. Missing is the label None."""
 
-    labels: list[Hashable]
+    labels: Sequence[Hashable]
     codes: Indices
 
     @classmethod
@@ -105,12 +107,13 @@ class Thresholds:
 
     by_group: Mapping[Hashable, float]
     by_item: Mapping[Hashable, float] = field(default_factory=dict)  # ceilings on the group's
+    pooled: bool = False  # set without groups, so it holds for a row of any group
 
     def thresholds(
         self, rows: int, *, groups: ArrayLike | None = None, items: ArrayLike | None = None
     ) -> Floats:
         """Each row's threshold."""
-        result = _look_up("groups", self.by_group, groups, rows)
+        result = _look_up("groups", self.by_group, None if self.pooled else groups, rows)
         if self.by_item:
             result = np.minimum(result, _look_up("items", self.by_item, items, rows))
         return result
@@ -136,7 +139,7 @@ def _look_up(
 
 def zero_threshold() -> Thresholds:
     """Suppress wherever the estimated uplift is negative, however noisy the estimate."""
-    return Thresholds(by_group={None: 0.0})
+    return Thresholds(by_group={None: 0.0}, pooled=True)
 
 
 def average_reward(
@@ -164,12 +167,13 @@ def average_reward(
         label: float(reward[own][seen[own]].mean()) if seen[own].any() else -np.inf
         for label, own in members.items()
     }
-    if cap is None or not rows:
-        return Thresholds(by_group=means)
-    ceilings = _ceilings(if_shown, Groups.of(groups if items is None else items, rows), cap)
-    if items is None:
-        return Thresholds(by_group={label: min(means[label], ceilings[label]) for label in means})
-    return Thresholds(by_group=means, by_item=ceilings)
+    by_item: dict[Hashable, float] = {}
+    if cap is not None and items is not None:
+        by_item = _ceilings(if_shown, Groups.of(items, rows, name="items"), cap)
+    elif cap is not None and rows:
+        ceilings = _ceilings(if_shown, Groups.of(groups, rows), cap)
+        means = {label: min(mean, ceilings[label]) for label, mean in means.items()}
+    return Thresholds(by_group=means, by_item=by_item, pooled=groups is None)
 
 
 def _ceilings(scores: Floats, groups: Groups, cap: float) -> dict[Hashable, float]:

@@ -69,11 +69,11 @@ class Evidence:
         The observed variance is too small when a rare arm happens to lack large rewards, and the
         one under no effect is too small when it happens to hold one. So the larger is taken.
         """
-        effect, noise = self.effect[rows] * weights, self.noise[rows] * weights
+        terms = [self.effect[rows] * weights, self.noise[rows] * weights]
         if self.units is not None:
             units = np.unique(self.units[rows], return_inverse=True)[1]
-            effect, noise = np.bincount(units, effect), np.bincount(units, noise)
-        return float(effect.sum()), math.sqrt(max(effect @ effect, noise @ noise))
+            terms = [np.asarray(np.bincount(units, term), np.float64) for term in terms]
+        return float(terms[0].sum()), math.sqrt(max(term @ term for term in terms))
 
     def rewards(self, rows: Indices) -> tuple[int, int]:
         """How many units have a non-zero reward in these rows: those shown, and those withheld."""
@@ -148,7 +148,7 @@ def certify(
         for label, rows in usable.items()
     }
     thresholds = {label: verdict.threshold for label, verdict in verdicts.items()}
-    return Certificate(by_group=thresholds, verdicts=verdicts)
+    return Certificate(by_group=thresholds, pooled=groups is None, verdicts=verdicts)
 
 
 def _judge(uplift: Floats, evidence: Evidence, rows: Indices, size: int, alpha: float) -> Verdict:
