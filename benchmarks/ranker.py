@@ -11,6 +11,9 @@ Each step runs in a fresh process, confined to as many cores as threads.
 * Score: a process that reads the test CSV and writes every row with its prediction. The AUC is
   computed from that file.
 * Rank: one call on 500 dicts, encoding and sorting included, over different requests.
+
+torch-rechub-bf16 trains in mixed precision, which pays only on processors with bfloat16
+instructions. It scores with the same float32 graph as torch-rechub.
 """
 
 import argparse
@@ -24,8 +27,9 @@ import polars as pl
 
 from benchmarks import harness, logs
 
-PLAIN, SIGNALS, RECHUB, VW = "hedgerank", "hedgerank+signals", "torch-rechub", "vw"
-PEERS = {RECHUB: "rechub", "lightgbm": "lgbm", VW: "vw"}
+PLAIN, SIGNALS = "hedgerank", "hedgerank+signals"
+RECHUB, RECHUB_BF16, VW = "torch-rechub", "torch-rechub-bf16", "vw"
+PEERS = {RECHUB: "rechub", RECHUB_BF16: "rechub", "lightgbm": "lgbm", VW: "vw"}
 NAMES = [PLAIN, SIGNALS, *PEERS]
 
 
@@ -88,8 +92,9 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
 
         module, column = f"peers.{PEERS[name]}", PREDICTION
         model.mkdir()
-        fitted = step(module, "fit", train=log.train)
-        if name == RECHUB:
+        options = {"bf16": True} if name == RECHUB_BF16 else {}
+        fitted = step(module, "fit", train=log.train, **options)
+        if name in (RECHUB, RECHUB_BF16):
             step(module, "export")
             module = "peers.rechub_onnx"
         scored = step(module, "score", test=log.test, out=out)
@@ -109,29 +114,33 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
 def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
     """hedgerank beside its goals, as far as the tools were run. Above 1x, hedgerank is ahead."""
     peers = {name: result for name, result in results.items() if name in PEERS}
-    rechub, vw = peers.get(RECHUB), peers.get(VW)
+    ours, signals = results.get(PLAIN), results.get(SIGNALS)
     rows = []
 
-    def ratio(what: str, value: float, goal: float) -> None:
-        rows.append(_verdict(what, f"{value:.2f}x", f"{goal}x", met=value >= goal))
+    def ratio(what: str, peer: str, value: float, goal: float) -> None:
+        rows.append(
+            _verdict(f"{what}, against {peer}", f"{value:.2f}x", f"{goal}x", met=value >= goal)
+        )
 
-    if (ours := results.get(PLAIN)) and peers:
+    if ours and peers:
         best = max(peers, key=lambda name: peers[name].auc)
         lead = ours.auc - peers[best].auc
         rows.append(_verdict(f"AUC, less the best ({best})", f"{lead:+.4f}", "0", met=lead >= 0))
         fastest = min(peers, key=lambda name: peers[name].score.seconds)
         speed = peers[fastest].score.seconds / ours.score.seconds
-        ratio(f"Score, against the fastest ({fastest})", speed, 3)
-    if ours and rechub and ours.rank and rechub.rank:
-        ratio(f"Training, against {RECHUB}", ours.rows_per_second / rechub.rows_per_second, 4)
-        ratio(f"Fit, against {RECHUB}", rechub.fit.seconds / ours.fit.seconds, 4)
-        ratio(f"Rank p50, against {RECHUB}", rechub.rank["p50"] / ours.rank["p50"], 3)
-        ratio(f"Peak memory, against {RECHUB}", rechub.fit.peak_mb / ours.fit.peak_mb, 1)
-    if ours and vw:
-        ratio(f"Training, against {VW}", ours.rows_per_second / vw.rows_per_second, 1)
-        ratio(f"Fit, against {VW}", vw.fit.seconds / ours.fit.seconds, 1)
-    if (signals := results.get(SIGNALS)) and rechub:
-        ratio(f"Fit with signals, against {RECHUB}", rechub.fit.seconds / signals.fit.seconds, 3)
+        ratio("Score", f"the fastest ({fastest})", speed, 3)
+    for name, peer in peers.items():
+        is_rechub = name in (RECHUB, RECHUB_BF16)
+        if ours and (is_rechub or name == VW):
+            goal = 4 if is_rechub else 1
+            ratio("Training", name, ours.rows_per_second / peer.rows_per_second, goal)
+            ratio("Fit", name, peer.fit.seconds / ours.fit.seconds, goal)
+        if signals and is_rechub:
+            ratio("Fit with signals", name, peer.fit.seconds / signals.fit.seconds, 3)
+        if ours and is_rechub:
+            ratio("Peak memory", name, peer.fit.peak_mb / ours.fit.peak_mb, 1)
+        if ours and ours.rank and peer.rank:
+            ratio("Rank p50", name, peer.rank["p50"] / ours.rank["p50"], 3)
     return rows
 
 

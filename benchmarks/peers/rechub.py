@@ -24,9 +24,18 @@ def network(sizes: dict[str, int], numbers: int) -> DCNv2:
 
 
 def fit(
-    *, train: str, model: str, threads: int, batch: int = 2048, min_count: int = 3
+    *,
+    train: str,
+    model: str,
+    threads: int,
+    bf16: bool = False,
+    batch: int = 2048,
+    min_count: int = 3,
 ) -> dict[str, float]:
-    """Train, and save the weights and the encoding in the folder `model`."""
+    """Train, and save the weights and the encoding in the folder `model`.
+
+    `bf16` is mixed precision: a large gain on processors with bfloat16 instructions, else a loss.
+    """
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
     torch.manual_seed(0)
@@ -39,8 +48,9 @@ def fit(
     decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, len(starts))
     for first in starts:
         rows = slice(first, first + batch)
-        predicted = net({name: values[rows] for name, values in inputs.items()})
-        torch.nn.functional.binary_cross_entropy(predicted, labels[rows]).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            predicted = net({name: values[rows] for name, values in inputs.items()})
+        torch.nn.functional.binary_cross_entropy(predicted.float(), labels[rows]).backward()
         optimiser.step()
         optimiser.zero_grad()
         decay.step()

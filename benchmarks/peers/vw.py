@@ -20,7 +20,9 @@ from benchmarks.peers import tables
 BINS = 16
 
 
-def fit(*, train: str, model: str, threads: int, options: str = "-b 22 --adaptive -l 0.12") -> dict[str, float]:
+def fit(
+    *, train: str, model: str, threads: int, options: str = "-b 22 --adaptive -l 0.12"
+) -> dict[str, float]:
     """Train, and save the weights and the bins. The driver has one parser and one learner."""
     sample = tables.scan(train).head(100_000).select(pl.col(NUMERIC).arcsinh()).collect()
     ranges = {name: [sample[name].quantile(q) for q in (0.005, 0.995)] for name in NUMERIC}
