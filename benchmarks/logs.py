@@ -59,8 +59,8 @@ NUMERIC = [
 
 def zipf(rng: np.random.Generator, size: int, count: int, power: float = 1.05) -> NDArray[np.int32]:
     """`count` ranks below `size`, by inverting the continuous distribution function."""
-    low, high = 10 ** (1 - power), (size + 10) ** (1 - power)
-    ranks = rng.uniform(*sorted((low, high)), count) ** (1 / (1 - power)) - 10
+    low, high = sorted((10 ** (1 - power), (size + 10) ** (1 - power)))
+    ranks = rng.uniform(low, high, count) ** (1 / (1 - power)) - 10
     return ranks.astype(np.int32).clip(0, size - 1)
 
 
@@ -88,7 +88,7 @@ class Platform:
         """One impression at each of `times`."""
         rng, count = self.rng, len(times)
         user, item = zipf(rng, self.sizes[USER], count, 0.8), zipf(rng, self.sizes[ITEM], count)
-        x = {
+        x: dict[str, NDArray[Any]] = {
             USER: user,
             ITEM: item,
             **{name: values[user] for name, values in self.of_user.items()},

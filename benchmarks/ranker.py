@@ -101,7 +101,7 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
     else:
         module, column = "ranker", logs.LABEL
         fitted = step(module, "fit", train=log.train, signals=name == SIGNALS)
-        command = [harness.HEDGERANK, "score", model, log.test, "--out", out]
+        command = [harness.HEDGERANK, "score", str(model), str(log.test), "--out", str(out)]
         scored = harness.run([*command, "--threads", str(threads)], threads=threads)
 
     ranks = name in (PLAIN, SIGNALS, RECHUB)

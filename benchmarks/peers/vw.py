@@ -31,7 +31,7 @@ def fit(
         text = Path(scratch, "train.vw")
         _convert(tables.scan(train), ranges, text)
         start, cpu_start = time.perf_counter(), time.process_time()
-        learn = ["--loss_function", "logistic", "-f", Path(model, "weights.vw"), *options.split()]
+        learn = ["--loss_function", "logistic", "-f", f"{model}/weights.vw", *options.split()]
         workspace = _drive("-d", text, *learn)
         timing = {"seconds": time.perf_counter() - start, "cpu": time.process_time() - cpu_start}
         workspace.finish()
