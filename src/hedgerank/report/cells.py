@@ -42,7 +42,7 @@ def printable(text: str) -> str:
 
 def number(value: float) -> str:
     """Four significant digits, or three for a small value, but every digit before the point."""
-    size = abs(value)
+    size = abs(float(f"{value:.4g}"))
     if math.isnan(value):
         return UNDEFINED
     if size == 0:

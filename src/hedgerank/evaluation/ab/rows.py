@@ -1,0 +1,126 @@
+"""Chunks of the data with their unit, arm and day, less the rows that have none."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hedgerank.errors import DataError
+from hedgerank.evaluation.ab.plan import Plan
+from hedgerank.logs.chunks import NO_TIME, Chunk
+from hedgerank.logs.keys import MISSING, keys_of, keys_of_values, text_of
+from hedgerank.logs.sources import Source
+
+HOUR_MS = 3_600_000
+MOST_ARMS = 200
+NO_ARM = -1
+
+
+class Arms:
+    """Numbers the arms, the control first. 1, "1" and "1.0" are one arm."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.names = [text_of(plan.control)]
+        self._keys = list(keys_of_values(self.names))
+
+    def number(self, name: Any) -> int:
+        key = keys_of_values([name])[0]
+        if key == MISSING and name != self.names[0]:  # a control may well be called "None"
+            return NO_ARM
+        if key not in self._keys:
+            if len(self.names) == MOST_ARMS:
+                raise DataError(
+                    f'Column "{self._plan.arm}" has over {MOST_ARMS} values. '
+                    "Name the column that says which arm a row is in."
+                )
+            self._keys.append(key)
+            self.names.append(text_of(name))
+        return self._keys.index(key)
+
+    def numbers(self, names: pl.Series) -> pl.Series:
+        known = {name: self.number(name) for name in names.unique().drop_nulls().sort()}
+        return names.replace_strict(known, default=NO_ARM, return_dtype=pl.Int16)
+
+
+class Rows:
+    """One chunk. `frame` has `unit`, `arm`, `time`, `hour` and `day` for each of its rows."""
+
+    def __init__(self, chunk: Chunk, frame: pl.DataFrame) -> None:
+        self.chunk = chunk
+        self.frame = frame
+        self._numbers: dict[str, NDArray[np.float64]] = {}
+
+    def numbers(self, spec: str | None) -> NDArray[np.float64]:
+        """A column or an expression, with NaN for what is missing or infinite."""
+        assert spec is not None  # `Plan.require` has seen to it
+        if spec not in self._numbers:
+            values = self.chunk.numbers(spec)
+            self._numbers[spec] = np.where(np.isfinite(values), values, np.nan)
+        return self._numbers[spec]
+
+    def keys(self, name: str | None) -> NDArray[np.uint64]:
+        assert name is not None
+        return keys_of(self.chunk.text(name))
+
+    def select(self, *names: str, **values: Any) -> pl.DataFrame:
+        """Columns of `frame` and further values, with `before` (null: the row is left out)."""
+        series = [pl.Series(name, value, nan_to_null=True) for name, value in values.items()]
+        return self.frame.select("before", "unit", *names).hstack(series)
+
+
+class Reader:
+    """Reads the sources as often as asked. `left_out` counts the last pass's unusable rows."""
+
+    def __init__(self, sources: list[Source], plan: Plan) -> None:
+        self.sources = sources
+        self.plan = plan
+        self.arms = Arms(plan)
+        self.left_out: Counter[str] = Counter()
+
+    def read(self, specs: Iterable[str | None] = ()) -> Iterator[Rows]:
+        """The rows, with the columns that these names and expressions need."""
+        plan, count = self.plan, 0
+        own = {"the arm": plan.arm, "the unit": plan.unit, "the time": plan.time}
+        specs = list(specs)
+        self.left_out.clear()
+        for source in self.sources:
+            needed = {name: "" for spec in specs if spec for name in source.needs(spec)}
+            needed |= {name: purpose for purpose, name in own.items() if name}
+            for name, purpose in needed.items():
+                source.require(name, purpose)
+            for chunk in source.chunks(needed):
+                yield Rows(chunk, self._frame(chunk, count))
+                count += len(chunk)
+
+    def _frame(self, chunk: Chunk, count: int) -> pl.DataFrame:
+        plan = self.plan
+        places = np.arange(count + 1, count + 1 + len(chunk))
+        unit = keys_of(chunk.text(plan.unit)) if plan.unit else places.astype(np.uint64)
+        time = chunk.times(plan.time, plan.timezone) if plan.time else places
+        timed = time != NO_TIME
+        hour = self._local(np.where(timed, time, 0)) // HOUR_MS if plan.time else places * 0
+        day = (hour // 24).astype(np.int32)
+        before = day < plan.first_day if plan.start else np.zeros(len(chunk), bool)
+        arm = self.arms.numbers(chunk.text(plan.arm).scatter(np.flatnonzero(before), None))
+        usable = np.ones(len(chunk), bool)
+        armed = before | (arm.to_numpy() != NO_ARM)
+        for what, has in {"unit": unit != MISSING, "time": timed, "arm": armed}.items():
+            self.left_out[what] += int((usable & ~has).sum())
+            usable &= has
+        period = pl.Series(before).scatter(np.flatnonzero(~usable), None)
+        return pl.DataFrame(
+            {"before": period, "unit": unit, "arm": arm, "time": time, "hour": hour, "day": day}
+        )
+
+    def _local(self, time: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Milliseconds since 1970 by the clock on the wall."""
+        if self.plan.timezone == "UTC":
+            return time
+        zoned = (
+            pl.Series(time).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(self.plan.timezone)
+        )
+        return zoned.dt.replace_time_zone(None).cast(pl.Int64).to_numpy()
