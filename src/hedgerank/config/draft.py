@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hedgerank.config.guesses import Guess, guess_columns
+from hedgerank.config.guesses import Guess, find_roles, guess_columns
 from hedgerank.logs.frames import is_frame
+from hedgerank.logs.layout import looks_like_data
 from hedgerank.logs.profiles import Profile, profile_table
 from hedgerank.logs.sources import open_sources
 
-_RESERVED = {"user", "item", "uplift", "activity", "score", "rank", "input"}
+_RESERVED = {"user", "item", "uplift", "activity", "score", "rank", "input", "value"}
 _UNWANTED = re.compile(r"hate|dislike|skip|report|hide|block|bounce|unfollow|unsubscribe")
 _MOST_TASKS = 8
 _FEWEST_EVENTS = 20
@@ -29,15 +30,20 @@ def draft_config(
 ) -> str:
     """Guess a config from a sample of the log. Paths are written relative to a folder."""
     sample = profile_table(open_sources(log, separator=separator, columns=columns))
-    given = {role: table for role, table in (("user", users), ("item", items)) if table is not None}
-    guess = guess_columns(sample, {r: profile_table(open_sources(t)) for r, t in given.items()})
-    tasks = _name_tasks(guess)
-    files = {"path": log, "users": users, "items": items}
-    settings = {
-        **{key: _paths(data, relative_to) for key, data in files.items()},
+    settings: dict[str, Any] = {
+        "path": _paths(log, relative_to),
         "separator": separator,
-        "columns": columns and list(columns),
+        "columns": columns,
     }
+    tables = {}
+    for role, data in (("user", users), ("item", items)):
+        if data is not None:
+            options = _table_options(data, role, sample, separator)
+            tables[role] = profile_table(open_sources(data, **options))
+            path = _paths(data, relative_to)
+            settings[f"{role}s"] = {"path": path, **options} if options else path
+    guess = guess_columns(sample, tables)
+    tasks = _name_tasks(guess)
     sections = [
         [
             f"# Drafted from {len(sample[0].text):,} rows. Every line is a guess: check above all",
@@ -51,13 +57,31 @@ def draft_config(
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
+def _table_options(
+    data: Any, role: str, log: list[Profile], separator: str | None
+) -> dict[str, Any]:
+    """How to read an attribute table. One with no header is taken to begin with the id."""
+    options: dict[str, Any] = {}
+    first = open_sources(data)[0]
+    if separator and first.separator and len(first.columns) == 1:
+        options["separator"] = separator
+        first = open_sources(data, **options)[0]
+    key = find_roles(log, {}).get(role)
+    if key and first.separator and looks_like_data(first.columns[:1]):
+        others = [f"{role}_column_{place}" for place in range(2, len(first.columns) + 1)]
+        options = {"separator": first.separator, "columns": [key.name, *others]}
+    return options
+
+
 def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _setting(key: str, value: str | list[Any]) -> str:
+def _setting(key: str, value: Any) -> str:
     line = f"{key} = {_toml(value)}"
-    if len(line) <= 100 or isinstance(value, str):
+    if len(line) <= 100 or isinstance(value, str | dict):
         return line
     rows = [" "]
     for cell in map(_toml, value):
@@ -152,13 +176,14 @@ def _task(name: str, outcome: Profile, *, unsure: bool) -> list[str]:
 
 
 def _policy(tasks: dict[str, Profile]) -> list[str]:
-    weights = []
+    weights = {}
     for name, outcome in tasks.items():
-        typical = abs(outcome.known[outcome.known != 0]).mean() / _divisor(outcome)
+        events = outcome.known[outcome.known != 0]
+        typical = abs(events).mean() / _divisor(outcome) if len(events) else 1
         weight = float(f"{1 / typical:.1g}") if len(tasks) > 1 else 1.0
-        weights.append(f"{name} = {-weight if _UNWANTED.search(name) else weight}")
+        weights[name] = -weight if _UNWANTED.search(name) else weight
     return [
         "[policy]",
-        "# The score is this weighted sum. At first, a typical event of each kind is worth about 1.",
-        f"value = {{ {', '.join(weights)} }}",
+        "# The score is this weighted sum. For now, a typical event of any kind is worth 1.",
+        _setting("value", weights),
     ]

@@ -67,7 +67,7 @@ class Guess:
 
 def guess_columns(log: list[Profile], tables: dict[str, list[Profile]]) -> Guess:
     """Sort the columns of a log, and of its "user" and "item" tables."""
-    guess = Guess(roles=_roles(log, tables))
+    guess = Guess(roles=find_roles(log, tables))
     rest = [column for column in log if all(column is not c for c in guess.roles.values())]
     owners = {column.name: _owner(column, guess) for column in rest}
     guess.outcomes = [c for c in rest if _named_as_outcome(c) and _could_be_label(c)]
@@ -108,7 +108,8 @@ def _matches(column: Profile, pattern: str) -> bool:
     return not numbered and re.fullmatch(pattern, "_".join(column.words)) is not None
 
 
-def _roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str, Profile]:
+def find_roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str, Profile]:
+    """The columns that hold the ids, the time and the position, by their key in `[log]`."""
     roles: dict[str, Profile] = {}
     for role, patterns in _ROLES.items():
         free = [c for c in log if c.distinct and all(c is not other for other in roles.values())]
@@ -167,6 +168,8 @@ def _unfit(column: Profile) -> str | None:
     rows = len(column.text)
     if column.distinct + column.text.has_nulls() < 2:
         return "has one value throughout the sample" if column.distinct else "is blank"
+    if column.name.startswith("@"):
+        return 'has a name that begins with "@": rename it to use it'
     if (column.is_time and "id" not in column.words) or "hourmin" in column.words:
         return "is a date or a time of day"
     if re.fullmatch(r"column_1|unnamed: 0|index|__index_level_0__", column.name.lower()) or (
@@ -221,8 +224,8 @@ def _implies(first: np.ndarray, second: np.ndarray) -> bool:
 def _explained(column: Profile, known: np.ndarray, labels: np.ndarray) -> float:
     """The share of the variance of the labels' ranks that the column explains, less chance's."""
     groups = column.codes[known]
-    if column.numbers is not None and column.kind == "numeric":
-        edges = np.quantile(column.known, np.linspace(0, 1, 21)) if len(column.known) else []
+    if column.numbers is not None and column.kind == "numeric" and len(column.known):
+        edges = np.quantile(column.known, np.linspace(0, 1, 21))
         groups = np.searchsorted(edges, column.numbers[known])
     ranks = np.searchsorted(np.sort(labels), labels) / len(labels)
     sizes = np.bincount(groups)

@@ -17,16 +17,22 @@ _SPELLED = (
 )
 
 
+def read_iso(text: pl.Series) -> tuple[pl.Series, bool] | None:
+    """Milliseconds, and whether they are zoned, if every value has one ISO 8601 form."""
+    first = text.drop_nulls().head(1)
+    if not first.str.contains(r"^\d{4}-\d\d-\d\d").any():
+        return None
+    for form in _ISO:
+        if not _iso(first, form).has_nulls():
+            clock = _iso(text, form)
+            # Polars also takes "25-04-22", as a date in the year 25.
+            if clock.null_count() == text.null_count() and (clock > -(10**13)).all():
+                return clock, "z" in form
+    return None
+
+
 def read_dates(column: Column, text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """What the clock showed, and its offset from UTC if that is given, both in milliseconds."""
-    first = text.drop_nulls().head(1)
-    for form in _ISO:
-        if _iso(first, form).has_nulls():
-            continue
-        clock = _iso(text, form)
-        if clock.null_count() == text.null_count() and (clock > -(10**13)).all():
-            offset = 0 if "z" in form else None
-            return clock, pl.repeat(offset, len(text), dtype=pl.Int64, eager=True)
     parts = _parts(text)
     open_order = parts.select(_order_is_open()).to_series()
     day_first = False

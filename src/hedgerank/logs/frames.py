@@ -61,18 +61,37 @@ def like(result: pl.DataFrame, original: Any, *, keep_index: bool = True) -> Any
     return result.to_arrow() if _is(original, "pyarrow", "Table") else result
 
 
-def common_type(first: pl.DataType, second: pl.DataType) -> pl.DataType:
-    """A type that holds the values of both without loss: text, if no other does."""
-    if first == second or second == pl.Null:
-        return first
-    if first == pl.Null:
-        return second
+class SharedSchema:
+    """Column types that hold the values of many frames without loss: text, if no other does."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, pl.DataType] = {}
+        self._long: set[str] = set()  # columns with integers that a float would round
+
+    def add(self, frame: pl.DataFrame) -> None:
+        """Widen the types to hold this frame too."""
+        for column in frame:
+            name, dtype = column.name, column.dtype
+            if dtype.is_integer() and beyond_floats(column):
+                self._long.add(name)
+            self.types[name] = _common(self.types.get(name, dtype), dtype, name in self._long)
+
+
+def beyond_floats(numbers: pl.Series) -> bool:
+    """Whether any number is so large that a float cannot tell it from the next integer."""
+    return any(abs(end or 0) >= 2**53 for end in (numbers.min(), numbers.max()))  # type: ignore[arg-type,operator]
+
+
+def _common(first: Any, second: Any, long: bool) -> pl.DataType:
+    if first == pl.Null or second == pl.Null or first == second:
+        return second if first == pl.Null else first
     if isinstance(first, pl.List) and isinstance(second, pl.List):
-        return pl.List(common_type(first.inner, second.inner))  # type: ignore[arg-type]
-    if first.is_float() and second.is_float():
+        return pl.List(_common(first.inner, second.inner, long=True))
+    if first.is_integer() and second.is_integer():
+        return pl.String() if long and {first, second} & {pl.UInt64, pl.Int128} else pl.Int64()
+    floats = first.is_float() and second.is_float()
+    if floats or (first.is_numeric() and second.is_numeric() and not long):
         return pl.Float64()
-    if first.is_integer() and second.is_integer() and not {first, second} & {pl.UInt64, pl.Int128}:
-        return pl.Int64()
     return pl.String()
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from hedgerank.errors import DataError
 from hedgerank.logs.files import decode, line_blocks
-from hedgerank.logs.frames import common_type
+from hedgerank.logs.frames import SharedSchema, beyond_floats
 from hedgerank.logs.readers import Part
 
 
@@ -20,10 +20,10 @@ class JsonLinesReader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._schema: dict[str, pl.DataType] = {}
+        schema = SharedSchema()
         for part in self._parts(_infer):
-            for name, dtype in part.frame.schema.items():
-                self._schema[name] = common_type(self._schema.get(name, dtype), dtype)
+            schema.add(part.frame)
+        self._schema = schema.types
         self.columns = list(self._schema)
         if not self.columns:
             raise DataError(f"{path} is empty. It needs one JSON object on each line.")
@@ -74,13 +74,14 @@ def _infer(block: bytes) -> pl.DataFrame:
         frame = pl.read_ndjson(block, infer_schema_length=None)
     except pl.exceptions.PolarsError:
         try:
-            keys = [key for line in block.splitlines() if line.strip() for key in json.loads(line)]
+            objects = [json.loads(line) for line in block.splitlines() if line.strip()]
+            keys = [key for each in objects for key in dict.keys(each)]
         except (ValueError, TypeError, RecursionError):
-            raise pl.exceptions.ComputeError("not JSON") from None
+            raise pl.exceptions.ComputeError("not JSON objects") from None
         return pl.read_ndjson(block, schema=dict.fromkeys(keys, pl.String))
     rounded = (
         column.cast(pl.String)
         for column in frame
-        if column.dtype.is_float() and (column.abs() >= 2**53).any()
+        if column.dtype.is_float() and beyond_floats(column)
     )
     return frame.with_columns(rounded)

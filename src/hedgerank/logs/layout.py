@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from hedgerank.logs.formulas import unguard_name
@@ -79,20 +79,23 @@ def _rows(head: str, separator: str) -> list[_Row]:
 
 def _width(rows: list[_Row]) -> tuple[int, int]:
     """The commonest number of fields (the latest row's, in a tie), and how many rows have it."""
-    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0]
+    table = list(dropwhile(lambda row: len(row.cells) == 1, rows))  # titles may outnumber rows
+    if len(table) < 2 or any(len(row.cells) == 1 for row in table):
+        table = rows
+    return Counter(len(row.cells) for row in reversed(table)).most_common(1)[0]
 
 
-def _fit(rows: list[_Row], columns: Sequence[str] | None) -> tuple[bool, bool, float, int]:
+def _fit(rows: list[_Row], columns: Sequence[str] | None) -> tuple[float, ...]:
     width, count = _width(rows)
-    header = _header(rows).cells
-    named = width == len(columns) if columns else len(header) > 1 and not looks_like_data(header)
-    return named, width > 1, count / len(rows), width
+    named = not looks_like_data(_header(rows).cells)
+    return width == len(columns or ()), width > 1, count / len(rows), named, width
 
 
 def _header(rows: list[_Row]) -> _Row:
     """The first row that names most columns; those above it are titles."""
     width = _width(rows)[0]
-    full = [row for row in rows if 2 * (row.filled + (not row.cells[0].strip())) > width]
+    used = min(width, max(row.filled for row in rows))  # a sheet may be padded with empty columns
+    full = [row for row in rows if 2 * (row.filled + (not row.cells[0].strip())) > used]
     wide = next((row for row in full if len(row.cells) >= width), rows[0])
     above = [row for row in rows if row.start < wide.start]
     if above and looks_like_data(wide.cells) and above[-1] in full:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +86,9 @@ class Source:
         self._partitions = {k: v for k, v in (partitions or {}).items() if k not in reader.columns}
         self.columns = [*reader.columns, *self._partitions]
         self._exact = set(self.columns)
-        text = isinstance(reader, DelimitedReader)
-        self.separator: str | None = reader.separator if text else None
-        self._repeated: dict[str, str] = reader.repeated if text else {}
+        text = reader if isinstance(reader, DelimitedReader) else None
+        self.separator = text.separator if text else None
+        self._repeated = text.repeated if text else {}
 
     def __repr__(self) -> str:
         return f"Source({self.name!r})"
@@ -96,15 +97,15 @@ class Source:
         """The source's own spelling of a column's name; None if it has none, or several."""
         if name in self._exact:
             return name
-        alike = self._alike(name)
+        alike = self._alike.get(_loose(name), [])
         return alike[0] if len(alike) == 1 else None
 
-    def _alike(self, name: str) -> list[str]:
-        key = (name, "alike")
-        if key not in self.decisions:
-            loose = _loose(name)
-            self.decisions[key] = [column for column in self.columns if _loose(column) == loose]
-        return self.decisions[key]
+    @cached_property
+    def _alike(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for column in self.columns:
+            alike.setdefault(_loose(column), []).append(column)
+        return alike
 
     def has(self, name: str) -> bool:
         """Whether there is such a column, ignoring case, spaces and hyphens if need be."""
@@ -119,7 +120,7 @@ class Source:
         if self.has(name):
             return
         wanted = f'"{name}" ({purpose})' if purpose else f'"{name}"'
-        if alike := self._alike(name):
+        if alike := self._alike.get(_loose(name)):
             raise DataError(
                 f'{self.name}: column {wanted} could be "{alike[0]}" or "{alike[1]}". '
                 "Spell it exactly, or rename one."
@@ -158,7 +159,9 @@ class Source:
 
     def _parts(self, names: Iterable[str] | None, rows: int) -> Iterator[Part]:
         wanted = self._exact if names is None else {self.find(name) for name in names}
-        stored = [name for name in self._reader.columns if self._repeated.get(name, name) in wanted]
+        stored = [
+            n for n in self._reader.columns if n in wanted or self._repeated.get(n, n) in wanted
+        ]
         constants = [
             pl.lit(value, pl.String).alias(key)
             for key, value in self._partitions.items()

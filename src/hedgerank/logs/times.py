@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hedgerank.errors import ConfigError
 from hedgerank.logs.columns import Column, present
-from hedgerank.logs.dates import read_dates
+from hedgerank.logs.dates import read_dates, read_iso
 from hedgerank.logs.text import as_written
 
 NO_TIME = np.iinfo(np.int64).min
@@ -67,18 +67,22 @@ def _as_numbers(values: pl.Series) -> pl.Series:
 
 def _from_text(column: Column, timezone: str) -> pl.Series:
     text = as_written(column.values)
-    numbers = _as_numbers(text)
-    if numbers.null_count() == text.null_count():
-        return _from_numbers(column, numbers, timezone)
-    text = present(text)
+    if not (iso := read_iso(text)):
+        numbers = _as_numbers(text)
+        if numbers.dtype.is_float():
+            rounded = text.str.contains(r"^\s*\d[.,]\d{1,5}E\+\d+\s*$")
+            _refuse(column, rounded, "A spreadsheet has rounded it: export it with every digit.")
+        if numbers.null_count() == text.null_count():
+            return _from_numbers(column, numbers, timezone)
+        text = present(text)
+        iso = read_iso(text)
+    if iso:
+        clock, zoned = iso
+        return clock if zoned else _from_wall_clock(clock, timezone)
     digits = _ungrouped(text)
     numbers = _as_numbers(digits)
     times = _from_numbers(column, numbers, timezone)
     if numbers.null_count() > text.null_count():
-        if (rounded := digits.is_null() & text.str.contains(r"^\d[.,]\d+[eE]")).any():
-            raise column.fault(
-                rounded.arg_true()[0], "a time", "A spreadsheet has rounded it: export it in full."
-            )
         clock, offset = read_dates(column, text.set(numbers.is_not_null(), None))
         times = times.fill_null(clock - offset).fill_null(_from_wall_clock(clock, timezone))
         _refuse(column, times.is_null() & text.is_not_null())
@@ -125,13 +129,13 @@ def _compact(numbers: pl.Series, digits: int) -> pl.Series:
 
 def _unit(column: Column, numbers: pl.Series) -> str | int:
     """Day numbers, a date written as so many digits, milliseconds, or epoch time of any unit."""
-    typical = numbers.drop_nulls().sort()[numbers.count() // 2 :][:1]
-    digits = str(int(typical[0]))
+    typical = np.median(numbers.drop_nulls().to_numpy())
+    digits = str(int(typical))
     if len(digits) in _COMPACT and digits.startswith("20" if len(digits) > 8 else ("19", "20")):
         share = _compact(numbers.drop_nulls().head(1000), len(digits)).is_not_null().mean()
         if share > 0.9:  # type: ignore[operator]
             return len(digits)
-    if typical[0] >= 10**8:
+    if typical >= 10**8:
         return "epoch"
     if re.search(r"(^|[_ ])(ms|millis|milliseconds)$", column.values.name.strip().lower()):
         return "ms"  # a clock that starts near zero has no telling size
@@ -144,6 +148,6 @@ def _unit(column: Column, numbers: pl.Series) -> str | int:
     return "serial" if serial else "days"
 
 
-def _refuse(column: Column, wrong: pl.Series) -> None:
+def _refuse(column: Column, wrong: pl.Series, remedy: str = _REMEDY) -> None:
     if wrong.any():
-        raise column.fault(wrong.arg_true()[0], "a time", _REMEDY)
+        raise column.fault(wrong.arg_true()[0], "a time", remedy)

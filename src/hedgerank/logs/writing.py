@@ -13,7 +13,7 @@ import polars as pl
 
 from hedgerank.errors import ConfigError, DataError
 from hedgerank.logs.formulas import guard, may_run
-from hedgerank.logs.frames import common_type
+from hedgerank.logs.frames import SharedSchema
 from hedgerank.logs.text import as_written
 
 Writer = Callable[[Iterable[pl.DataFrame], Path], None]
@@ -115,14 +115,14 @@ def _cells(column: pl.Series) -> pl.Series:
 
 def _write_parquet(chunks: Iterable[pl.DataFrame], path: Path) -> None:
     """A Parquet file has one schema, which is known only after the last chunk."""
-    schema: dict[str, pl.DataType] = {}
+    shared = SharedSchema()
     parts = []
     for number, chunk in enumerate(chunks):
         chunk = chunk.with_columns(as_written(c) for c in chunk if c.dtype == pl.Object)
-        for name, dtype in chunk.schema.items():
-            schema[name] = common_type(schema.get(name, dtype), dtype)
+        shared.add(chunk)
         parts.append((path.with_name(f"{number}.arrow"), chunk.schema))
         chunk.write_ipc(parts[-1][0], compression="lz4")
+    schema = shared.types
     for part, own in parts:
         if list(own.items()) != list(schema.items()):
             chunk = pl.read_ipc(part.read_bytes())
