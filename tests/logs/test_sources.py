@@ -24,6 +24,7 @@ SAVED_AS = {
     "wide title": "Clicks, by user, in May\n\nuser_id,price,is_click\n007,1.5,1\nb,,0\n",
     "long title": "Export\nMay\nby\nuser\nuser_id,price,is_click\n007,1.5,1\nb,,0\n",
     "padded sheet": "Export,,,,,,\nuser_id,price,is_click,,,,\n007,1.5,1,,,,\nb,,0,,,,\n",
+    "files joined": "user_id,price,is_click\n007,1.5,1\nuser_id,price,is_click\nb,,0\n",
     "separator hint": "sep=;\nuser_id;price;is_click\n007;1.5;1\nb;;0\n",
     "other names": " User ID ,PRICE,Is-Click\n007,1.5,TRUE\nb,NA,false\n",
     "index column": ",user_id,price,is_click\n0,007,1.5,1.0\n1,b,\\N,0.0\n",

@@ -40,13 +40,16 @@ class DelimitedReader:
         self.columns, self.repeated = _distinct(layout.names)
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
-        line, rest, last = 1, b"", (0, b"")
+        line, rest, header, last = 1, b"", b"", (0, b"")
         for block, progress in line_blocks(self._path):
             if self._mark != self.separator.encode():
                 block = block.replace(self.separator.encode(), self._mark)
             while block and line <= self._skip:
-                block, line = block[block.index(b"\n") + 1 :], line + 1
+                header, _, block = block.partition(b"\n")
+                line += 1
             records = split_records(rest + block, self._mark)
+            if self._mark in header:  # files joined end to end repeat it
+                records.blank[records.equal_to(header + b"\n")] = True
             if not records.blank.all():
                 self._check_widths(records, line)
                 frame, places = self._parse(records, names, line), line + records.lines[:-1]

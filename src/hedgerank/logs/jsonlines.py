@@ -57,6 +57,7 @@ class JsonLinesReader:
                 continue
             try:
                 value = json.loads(text, parse_constant=lambda c: None if c == "NaN" else c)
+                objects[line] = json.dumps(value, allow_nan=False)
             except (ValueError, RecursionError):
                 value = None
             if not isinstance(value, dict):
@@ -64,7 +65,6 @@ class JsonLinesReader:
                     f"{self._path}, line {line}: expected one whole JSON object, but found "
                     f"{text.strip()[:40]!r}. JSON Lines has one {{…}} on each line."
                 )
-            objects[line] = json.dumps(value)
         return objects
 
 

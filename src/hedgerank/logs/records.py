@@ -27,6 +27,16 @@ class Records:
     def __getitem__(self, index: int) -> bytes:
         return self.data[self.bounds[index] : self.bounds[index + 1]]
 
+    def equal_to(self, record: bytes) -> Positions:
+        """The indices of the records that consist of these bytes."""
+        codes = np.frombuffer(self.data, np.uint8)
+        indices = np.flatnonzero(np.diff(self.bounds) == len(record))
+        for offset, code in enumerate(record):
+            if not len(indices):
+                break
+            indices = indices[codes[self.bounds[indices] + offset] == code]
+        return indices
+
 
 def split_records(data: bytes, separator: bytes) -> Records:
     """Measure a block that starts a record and ends in a newline."""

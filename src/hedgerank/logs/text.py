@@ -52,7 +52,7 @@ def as_written(values: pl.Series) -> pl.Series:
 
 
 def _float_text(values: pl.Series) -> pl.Series:
-    numbers = values.to_numpy()
+    numbers = values.cast(pl.Float64).to_numpy()
     whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 1e38)
     digits = values.cast(pl.Int128, strict=False).cast(pl.String)
     if (whole | np.isnan(numbers)).all():

@@ -28,6 +28,8 @@ def to_times(column: Column, timezone: str) -> NDArray[np.int64]:
         times = values.dt.epoch("ms")
     elif values.dtype in (pl.Datetime, pl.Date):
         times = _from_wall_clock(values.dt.epoch("ms"), timezone)
+    elif values.dtype == pl.Duration:
+        times = values.dt.total_milliseconds()
     elif values.dtype.is_numeric():
         times = _from_numbers(column, _as_numbers(values), timezone)
     else:

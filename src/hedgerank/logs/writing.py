@@ -1,6 +1,5 @@
 """Tables out: CSV, Parquet or JSON Lines, a chunk at a time, and all or nothing."""
 
-import csv
 import gzip
 import os
 import tempfile
@@ -12,8 +11,10 @@ from typing import IO, Any
 import polars as pl
 
 from hedgerank.errors import ConfigError, DataError
+from hedgerank.logs.files import line_blocks
 from hedgerank.logs.formulas import guard, may_run
 from hedgerank.logs.frames import SharedSchema
+from hedgerank.logs.records import split_records
 from hedgerank.logs.text import as_written
 
 Writer = Callable[[Iterable[pl.DataFrame], Path], None]
@@ -56,10 +57,10 @@ def _writer(path: Path) -> Writer:
     )
 
 
-def _open(path: Path, mode: str, **text: Any) -> IO[Any]:
+def _open(path: Path, mode: str) -> IO[Any]:
     if path.suffix == ".gz":
-        return gzip.open(path, mode, compresslevel=1, **text)  # type: ignore[return-value]
-    return path.open(mode, **text)
+        return gzip.open(path, mode, compresslevel=1)  # type: ignore[return-value]
+    return path.open(mode)
 
 
 def _write_json_lines(chunks: Iterable[pl.DataFrame], path: Path) -> None:
@@ -95,14 +96,16 @@ def _write_csv(chunks: Iterable[pl.DataFrame], path: Path, *, separator: str) ->
 
 def _start_csv(path: Path, names: list[str], separator: str) -> None:
     """Write the header, and below it any rows so far, padded to its width."""
-    narrow = path.replace(path.with_stem("narrow"))
-    text = {"encoding": "utf-8", "newline": ""}
-    with _open(narrow, "rt", **text) as old, _open(path, "wt", **text) as new:
-        rows = csv.reader(old, delimiter=separator)
-        next(rows, None)
-        writer = csv.writer(new, delimiter=separator, lineterminator="\n")
-        writer.writerow(_cells(pl.Series(names)))
-        writer.writerows(row + [""] * (len(names) - len(row)) for row in rows)
+    narrow, mark = path.replace(path.with_stem("narrow")), separator.encode()
+    header = pl.DataFrame([_cells(pl.Series(names)).to_list()], orient="row")
+    with _open(path, "wb") as file:
+        _append(file, path, partial(header.write_csv, include_header=False, separator=separator))
+        rest, skip = b"", 1
+        for block, _ in line_blocks(narrow):
+            records = split_records(rest + block, mark)
+            for index, fields in list(enumerate(records.fields.tolist()))[skip:]:
+                file.write(records[index][:-1] + mark * (len(names) - fields) + b"\n")
+            rest, skip = records.data[records.bounds[-1] :], 0 if len(records.fields) else skip
     narrow.unlink()
 
 
