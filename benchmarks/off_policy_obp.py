@@ -2,7 +2,7 @@
 
     python -m benchmarks.off_policy_obp DATA [--runs 1000]
 
-DATA holds open_bandit/. `obp` pins old libraries, so install it with `pip install --no-deps obp`.
+DATA holds open_bandit/. `obp` pins old libraries: `pip install --no-deps obp seaborn`.
 """
 
 import argparse

@@ -106,6 +106,12 @@ def test_a_covariate_that_the_arms_changed_is_not_used():
     assert "No CUPED" in row["note"]
 
 
+def test_a_covariate_that_gives_the_metric_away_is_not_used():
+    y = np.random.default_rng(0).normal(10, 1, 500)
+    (row,) = effects(two_arms(y, y + 1, past=np.tile(y, 2)), "y", covariates={"y": "past"})
+    assert "gives the metric away" in row["note"]
+
+
 def test_rows_before_the_start_are_covariates_and_not_results():
     log = null_log(0, users=2000)
     early = pl.col("time") < 1_704_672_000_000

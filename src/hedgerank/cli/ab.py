@@ -106,14 +106,14 @@ def ab(
         request=request,
         idle_minutes=idle_minutes,
     )
-    if json:
-        print(dumps(result.to_dict(), indent=2, default=str))
-    else:
-        show(result)
     if report:
         from hedgerank.report.page import write_page
 
         write_page(result, report)
+    if json:
+        print(dumps(result.to_dict(), indent=2, default=str))
+    else:
+        show(result)
 
 
 def _pairs(given: list[str] | None, form: str, kind: type) -> dict[str, Any]:

@@ -143,15 +143,19 @@ class _Sample:
             note = "Every action that the policy would take had the same reward: no interval."
             return Estimate(value=value, low=math.nan, high=math.nan, note=note)
         # A few heavy units make the standard error itself noisy: Satterthwaite's freedom.
-        freedom = effective_size(self.by_unit(terms - value) ** 2)
+        sums = self.by_unit(terms - value)
+        freedom = effective_size(sums**2)
         quantile = float(special.stdtrit(max(freedom, 1), (1 + self.confidence) / 2))
-        half = quantile * self.standard_error(terms)
+        # Weighted rewards are skewed. Johnson's correction lengthens the side of the long tail.
+        skew = float((sums**3).sum() / (sums @ sums) ** 1.5) if sums.any() else 0.0
+        lean = skew * (2 * float(special.ndtri((1 + self.confidence) / 2)) ** 2 + 1) / 6
+        error = self.standard_error(terms)
         rewards = effective_size(self.by_unit(np.abs(self.weights * self.reward)))
         thin = f"Rests on about {rewards:.0f} rewards: the interval may be too narrow."
         return Estimate(
             value=value,
-            low=value - half,
-            high=value + half,
+            low=value - error * (quantile - min(lean, 0)),
+            high=value + error * (quantile + max(lean, 0)),
             note=thin if rewards < FEW_REWARDS else None,
         )
 

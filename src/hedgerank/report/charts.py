@@ -12,6 +12,7 @@ import matplotlib.style
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -42,7 +43,6 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": MUTED,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
-    "date.converter": "concise",
 }
 
 
@@ -127,6 +127,10 @@ def _panel(chart: Chart, rows: pl.DataFrame, traces: list[Trace]) -> Figure:
         _plot(axes, chart, trace, part, at, width=width, sideways=sideways)
     if named:
         _name_ticks(axes, [_label((name,)) for name in names], sideways=sideways)
+    elif x.dtype in (pl.Date, pl.Datetime):
+        dates = AutoDateLocator(minticks=2, maxticks=7)
+        axes.xaxis.set_major_locator(dates)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
     elif x.dtype.is_integer():
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     _annotate(axes, chart, sideways=sideways)

@@ -88,10 +88,8 @@ def compare(control: Sample, treatment: Sample, *, alpha: float, band: bool = Fa
     arms = control.moments, treatment.moments
     if all(_constant(arm, "y") for arm in arms):
         none = control.mean == treatment.mean == 0
-        note = (
-            "Zero throughout both arms." if none else "The value does not vary within either arm."
-        )
-        return replace(means, effect=treatment.mean - control.mean, note=note)
+        why = "Zero throughout both arms." if none else "The value does not vary within either arm."
+        return replace(means, effect=treatment.mean - control.mean, note=why)
     covariate, note = (None, None) if control.covariate is None else _usable_covariate(*arms)
     welch, pooled = (_test(*arms, covariate, alpha, pooled=pooled) for pooled in (False, True))
     tests = (welch, pooled) if band else (welch,)
@@ -136,7 +134,7 @@ def adjusted(p_values: Sequence[float], correction: Correction) -> list[float]:
         if correction == "fdr"
         else tt.adjust_fwer(family, arbitrary_dependence=True, method="bonferroni")
     ).values()
-    found = {int(row["metric"]): float(row["pvalue_adj"]) for row in results.to_dicts()}  # type: ignore[call-overload, arg-type]
+    found = {int(row["metric"]): float(row["pvalue_adj"]) for row in results.to_dicts()}
     return [found.get(i, math.nan) for i in range(len(p_values))]
 
 
@@ -152,8 +150,9 @@ def _usable_covariate(control: Aggregates, treatment: Aggregates) -> tuple[str |
     noise = math.sqrt(both.var("x") * (1 / control.count() + 1 / treatment.count()))
     if abs(control.mean("x") - treatment.mean("x")) > IMBALANCE_Z * noise:
         return None, "No CUPED: the arms differ in the covariate. Is it from before the test?"
-    if both.cov("x", "y") ** 2 > (1 - 1e-9) * both.var("x") * both.var("y"):
-        return None, "No CUPED: the covariate is the metric itself."
+    xy, xx, yy = (control.cov(a, b) + treatment.cov(a, b) for a, b in ("xy", "xx", "yy"))
+    if xy**2 > (1 - 1e-9) * xx * yy:
+        return None, "No CUPED: the covariate gives the metric away."
     return "x", None
 
 

@@ -87,7 +87,7 @@ class Experiment:
         """Feed the collectors. Returns the covariates and labels on each unit's first row."""
         labels = [name for name, read in self._by.items() if read]
         covariates = list(self.plan.covariates.values())
-        firsts = Tally(["unit"], pl.all().min_by("time"))
+        firsts = Tally(["unit"] if self.plan.unit else [], pl.all().min_by("time"))
         specs = [spec for collector in self.collectors for spec in collector.specs]
         seen = False
         for rows in self.reader.read([*specs, *labels, *covariates]):
@@ -106,7 +106,7 @@ class Experiment:
             units = units.unique()
             if (twice := units.filter(pl.col("unit").is_duplicated())["unit"]).len():
                 raise DataError(self._two_arms(twice.unique()))
-        return units.sort("arm", "unit")
+        return units.sort("unit").sort("arm", maintain_order=True)
 
     def _two_arms(self, keys: pl.Series) -> str:
         """Read again, to name the first row at which a unit changes its arm."""

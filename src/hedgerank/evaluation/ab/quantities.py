@@ -32,7 +32,8 @@ class Collector(ABC):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.specs: list[str | None] = [getattr(plan, option) for option in self.options]
-        self._tallies = {before: Tally(self.keys, *self.merges) for before in (False, True)}
+        keys = self.keys if plan.unit else ()  # rows that are units have nothing to merge with
+        self._tallies = {before: Tally(keys, *self.merges) for before in (False, True)}
         self.unusable = 0
 
     def add(self, rows: Rows) -> None:
@@ -54,7 +55,7 @@ class Collector(ABC):
     def _complete(self, frame: pl.DataFrame, *names: str) -> pl.DataFrame:
         """Count and leave out the rows that lack one of these values."""
         complete = frame.drop_nulls(names)
-        self.unusable += int((~frame["before"]).sum() - (~complete["before"]).sum())
+        self.unusable += int((~frame["before"]).sum()) - int((~complete["before"]).sum())
         return complete
 
 

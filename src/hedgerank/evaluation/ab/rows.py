@@ -104,7 +104,7 @@ class Reader:
         timed = time != NO_TIME
         hour = self._local(np.where(timed, time, 0)) // HOUR_MS if plan.time else places * 0
         day = (hour // 24).astype(np.int32)
-        before = day < plan.first_day if plan.start else np.zeros(len(chunk), bool)
+        before = np.zeros(len(chunk), bool) if plan.first_day is None else day < plan.first_day
         arm = self.arms.numbers(chunk.text(plan.arm).scatter(np.flatnonzero(before), None))
         usable = np.ones(len(chunk), bool)
         armed = before | (arm.to_numpy() != NO_ARM)

@@ -1,5 +1,6 @@
 """A group-by over a stream of frames, whose memory follows the number of groups."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import polars as pl
@@ -8,22 +9,37 @@ BATCH_ROWS = 1_000_000
 
 
 class Tally:
-    """`merges` must give the same answer on their own output, as sum, min and max do."""
+    """`merges` must give the same answer on their own output, as sum (the default) and min do.
+
+    With no keys, every row is a group of its own.
+    """
 
     def __init__(self, keys: Sequence[str], *merges: pl.Expr) -> None:
         self._keys = keys
         self._merges = merges or (pl.exclude(keys).sum(),)
-        self._frames: list[pl.DataFrame] = []
-        self._groups = self._waiting = 0
+        # Days are merged apart: the hash tables stay small, and a finished day is left alone.
+        self._merged: dict[object, pl.DataFrame] = {}
+        self._waiting: dict[object, list[pl.DataFrame]] = defaultdict(list)
+        self._room = BATCH_ROWS
 
     def add(self, frame: pl.DataFrame) -> None:
-        self._frames.append(frame)
-        self._waiting += frame.height
-        if self._waiting > max(BATCH_ROWS, 2 * self._groups):
-            self.result()
+        by_day = "day" in self._keys and frame.height
+        for day, part in (
+            frame.partition_by("day", as_dict=True) if by_day else {0: frame}
+        ).items():
+            self._waiting[day].append(part)
+        self._room -= frame.height
+        if self._room < 0:
+            self._merge()
 
     def result(self) -> pl.DataFrame:
-        if self._waiting or len(self._frames) > 1:
-            merged = pl.concat(self._frames, how="diagonal").group_by(self._keys).agg(self._merges)
-            self._frames, self._groups, self._waiting = [merged], merged.height, 0
-        return self._frames[0]
+        self._merge()
+        return pl.concat(self._merged.values(), how="diagonal")
+
+    def _merge(self) -> None:
+        while self._waiting:
+            day, parts = self._waiting.popitem()
+            earlier = [self._merged[day]] if day in self._merged else []
+            rows = pl.concat([*earlier, *parts], how="diagonal")
+            self._merged[day] = rows.group_by(self._keys).agg(self._merges) if self._keys else rows
+        self._room = max(BATCH_ROWS, 2 * sum(part.height for part in self._merged.values()))
