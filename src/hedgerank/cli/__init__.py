@@ -1,1 +1,40 @@
-"""The command line."""
+"""The command line: thin commands over the Python interface, which each imports when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from hedgerank.cli import ab, demo, learning, using
+from hedgerank.errors import HedgerankError
+
+app = App(
+    name="hedgerank",
+    help="Train a ranker from impression logs, and rank by how far each prediction can be trusted.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for place, command in enumerate(
+    (
+        demo.demo,
+        learning.init,
+        learning.fit,
+        learning.update,
+        using.score,
+        using.rank,
+        using.evaluate,
+        using.inspect,
+        learning.rollback,
+        ab.ab,
+    )
+):
+    app.command(command, sort_key=place)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A fault in what it was given ends with one message and status 1."""
+    try:
+        app(arguments)
+    except (HedgerankError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,1 +1,5 @@
-"""The TOML schema."""
+"""The TOML schema: strict, with a class to a section."""
+
+from hedgerank.config.root import Config
+
+__all__ = ["Config"]

@@ -60,7 +60,9 @@ class Spool:
 
     def discard(self, parts: range, source: int) -> None:
         """Forget what one source gave to some parts."""
-        self._blocks()[self._span(parts), _ROWS] *= self._index[self._span(parts), _SOURCE] != source
+        self._blocks()[self._span(parts), _ROWS] *= (
+            self._index[self._span(parts), _SOURCE] != source
+        )
 
     def chunks(self, parts: Iterable[int], size: int, rng: np.random.Generator) -> Iterator[Rows]:
         """The rows of some parts in random order, about `size` at a time."""

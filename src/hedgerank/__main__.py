@@ -1,0 +1,5 @@
+"""`python -m hedgerank`."""
+
+from hedgerank.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""Options and output that several commands share."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from hedgerank.results import Report
+
+Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
+Threads = Annotated[int | None, Parameter(help="Threads to use. By default, one for each core.")]
+Page = Annotated[Path | None, Parameter(help="Also write a self-contained HTML page.")]
+
+
+def limit_threads(threads: int | None) -> None:
+    """Size the libraries' own thread pools. They read these variables when first imported."""
+    if threads and threads > 0:
+        for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ[name] = str(threads)
+
+
+def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
+    """Print a command's result, for a script or for a person."""
+    print(json.dumps(values) if as_json else text)
+
+
+def present(report: "Report", *, as_json: bool, page: Path | None = None) -> None:
+    """Print a report, and write its page if one is asked for."""
+    if page:
+        from hedgerank.report.page import write_page
+
+        write_page(report, page)
+    if as_json:
+        print(json.dumps(report.to_dict(), default=str))
+    else:
+        from hedgerank.report.terminal import show
+
+        show(report)

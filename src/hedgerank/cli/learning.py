@@ -1,0 +1,145 @@
+"""The commands that make and change a model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+import hedgerank
+from hedgerank.cli.common import Json, Threads, limit_threads, say
+from hedgerank.errors import ConfigError
+
+if TYPE_CHECKING:
+    from hedgerank.training.run import Learned
+
+Device = Annotated[str, Parameter(help='Where to train: "cpu" or "cuda".')]
+
+
+def init(
+    *log: Annotated[str, Parameter(required=True)],
+    out: Path = Path("hedgerank.toml"),
+    users: str | None = None,
+    items: str | None = None,
+    separator: str | None = None,
+    columns: str | None = None,
+    force: bool = False,
+    json: Json = False,
+) -> None:
+    """Draft a commented config from a log.
+
+    Args:
+        log: Files, globs or folders: CSV, Parquet or JSON Lines.
+        out: Where to write the config.
+        users: A table of user attributes.
+        items: A table of item attributes.
+        separator: What stands between fields, if it is not a comma, semicolon or tab.
+        columns: The names, with commas between them, of the columns of a file with no header.
+        force: Replace an existing config.
+    """
+    if out.exists() and not force:
+        raise ConfigError(f"{out} exists. Choose another --out, or replace it with --force.")
+    text = hedgerank.draft_config(
+        list(log),
+        users=users,
+        items=items,
+        separator=separator,
+        columns=[name.strip() for name in columns.split(",")] if columns else None,
+        relative_to=out.parent,
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, "utf-8")
+    advice = f"{text}\n# Written to {out}. Check it, then run: hedgerank fit {out} --out model"
+    say({"out": str(out), "config": text}, advice, as_json=json)
+
+
+def fit(
+    config: Path,
+    /,
+    *,
+    out: Path,
+    threads: Threads = None,
+    device: Device = "cpu",
+    json: Json = False,
+) -> None:
+    """Train a model from the log that a config names.
+
+    Args:
+        config: A TOML file; `hedgerank init` drafts one.
+        out: The model folder. A model that is already there is kept for rollback.
+    """
+    limit_threads(threads)
+    if out.exists() and not out.is_dir():
+        raise ConfigError(f"{out} is a file. A model is a folder: choose another --out.")
+    model = hedgerank.fit(config, threads=threads, device=device)
+    model.save(out)
+    assert model.learned is not None
+    _tell(model.learned, out, as_json=json)
+
+
+def update(
+    model: Path,
+    /,
+    *log: str,
+    users: str | None = None,
+    items: str | None = None,
+    candidates: str | None = None,
+    redelivered: Literal["refuse", "skip", "learn"] = "refuse",
+    force: bool = False,
+    threads: Threads = None,
+    device: Device = "cpu",
+    json: Json = False,
+) -> None:
+    """Learn on from more of the log. Rows that were learned before are skipped.
+
+    Args:
+        model: The model folder.
+        log: Files, globs or folders.
+        users: A newer table of user attributes. By default, the config's, if it has changed.
+        items: A newer table of item attributes. By default, the config's, if it has changed.
+        candidates: Logged candidates with no labels, for debiasing.
+        redelivered: What to do with a learned period that comes again with changes.
+        force: Accept a period whose metrics collapse.
+    """
+    limit_threads(threads)
+    from hedgerank.store.folder import Folder
+
+    folder = Folder(model)
+    folder.load()
+    if not (log or users or items or candidates):
+        raise ConfigError("There is nothing to learn. Name a log: hedgerank update MODEL LOG.")
+    with folder.locked():  # a second update waits, then goes on from this one's result
+        loaded = hedgerank.load(model)
+        learned = loaded.update(
+            list(log) or None,
+            users=users,
+            items=items,
+            candidates=candidates,
+            redelivered=redelivered,
+            force=force,
+            threads=threads,
+            device=device,
+        )
+        loaded.save(model)
+    _tell(learned, model, as_json=json)
+
+
+def rollback(model: Path, /, *, json: Json = False) -> None:
+    """Go back to the version before the last save.
+
+    Args:
+        model: The model folder.
+    """
+    version = hedgerank.rollback(model)
+    say({"version": version}, f"{model} is back at version {version}.", as_json=json)
+
+
+def _tell(learned: "Learned", folder: Path, *, as_json: bool) -> None:
+    periods = f"{learned.periods:,} period{'s' * (learned.periods != 1)}"
+    late = f", {learned.late_rows:,} of them late," if learned.late_rows else ""
+    lines = [f"Learned {learned.rows:,} rows{late} in {periods}."] if learned.rows else []
+    if learned.skipped_rows:
+        lines.append(f"Skipped {learned.skipped_rows:,} rows that were learned before.")
+    state = "now holds" if learned.changed else "is unchanged, at"
+    lines += [*learned.notes, f"{folder} {state} version {learned.version}."]
+    say(asdict(learned), "\n".join(lines), as_json=as_json)

@@ -1,0 +1,161 @@
+"""A whole config, and the checks that span its sections."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from hedgerank.config.sections import Activity, Features, Log, Ranker, Task, Training
+from hedgerank.config.signal import SignalSection
+from hedgerank.errors import ConfigError, suggest
+from hedgerank.links import Kind
+from hedgerank.policy.policy import Policy
+from hedgerank.schema import Settings, Table, read_settings
+
+RESERVED = ("user", "item", "uplift", "activity", "score", "rank", "input", "value")
+_FACTS = {
+    "user.active_days": ("user", "time"),
+    "item.views": ("item",),
+    "item.age": ("item", "time"),
+    "activity": ("user", "time"),
+}
+
+
+class Config(Table):
+    """Everything that `fit` is told."""
+
+    log: Log = Field(default_factory=Log)
+    features: Features = Field(default_factory=Features)
+    activity: Activity = Field(default_factory=Activity)
+    tasks: dict[str, Task] = Field(default_factory=dict)
+    ranker: Ranker = Field(default_factory=Ranker)
+    training: Training = Field(default_factory=Training)
+    policy: Policy = Field(default_factory=Policy)
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        """The config in a TOML file or a mapping. A file's paths are relative to that file."""
+        values, where = read_settings(settings, "config")
+        config = cls.parse(values, where)
+        folder = Path(settings).parent if isinstance(settings, str | Path) else Path()
+        return config.model_copy(update={"log": config.log.relative_to(folder)})
+
+    @cached_property
+    def signals(self) -> dict[str, SignalSection]:
+        """The signals by name: a section's own key, or NAME for `[section.NAME]`."""
+        return dict(self._named_signals())
+
+    @cached_property
+    def categorical(self) -> list[str]:
+        """The features that hold one key each, the user and item ids first."""
+        implied = [name for signal in self.signals.values() for name in signal.categories()]
+        return list(dict.fromkeys([*self.log.ids.values(), *self.features.categorical, *implied]))
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """Every column that a prediction depends on, apart from logged scores."""
+        return list(dict.fromkeys([*self.categorical, *self.features.names]))
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of each task."""
+        return {name: task.kind for name, task in self.tasks.items()}
+
+    @cached_property
+    def facts(self) -> list[str]:
+        """The history columns that this log can give."""
+        return [fact for fact, needs in _FACTS.items() if all(getattr(self.log, n) for n in needs)]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns that `score` adds."""
+        added = (signal.columns(name, self) for name, signal in self.signals.items())
+        return [*self.tasks, *self.facts, *(column for columns in added for column in columns)]
+
+    def column_of(self, name: str) -> str:
+        """The name itself, or the id column that "user" or "item" stands for."""
+        return self.log.ids.get(name, name)
+
+    def adopt(self, policy: Policy) -> Policy:
+        """A policy checked against this config, with the default value model if it has none."""
+        policy = policy.model_copy(update={"value": policy.value or self._default_value()})
+        numbers = [name for name in (*self.columns, *self.features.numeric) if name != "activity"]
+        for name in policy.columns():
+            if name in _FACTS and name not in self.facts:
+                needs = " and ".join(f"`{key}`" for key in _FACTS[name])
+                raise ConfigError(f'policy: "{name}" exists only when [log] names {needs}.')
+            if name not in numbers and (name in policy.numbers() or "." in name):
+                if name in self.feature_names and name not in policy.numbers():
+                    continue
+                hint = suggest(name, numbers)
+                raise ConfigError(f'policy: "{name}" is not a signal or a numeric feature. {hint}')
+        for number, step in enumerate(policy.steps, 1):
+            try:
+                for name in set(step.categories()) & {*numbers, *self.features.text, "activity"}:
+                    raise ValueError(f'"{name}" must be a categorical or tag column.')
+                step.check(self.kinds, policy.value)
+            except ValueError as error:
+                raise ConfigError(f"policy, step {number} ({step.do}): {error}") from None
+        return policy
+
+    def _default_value(self) -> dict[str, float]:
+        offers = [signal.default_value() for signal in self.signals.values()]
+        first_task = dict.fromkeys(list(self.tasks)[:1], 1.0)
+        return next(filter(None, [self.policy.value, first_task, *offers]), {})
+
+    def _named_signals(self) -> list[tuple[str, SignalSection]]:
+        found = []
+        for key in type(self).model_fields:
+            value = getattr(self, key)
+            for name, each in value.items() if isinstance(value, dict) else [(key, value)]:
+                if isinstance(each, SignalSection):
+                    found.append((name, each))
+        return found
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if not self._default_value():
+            raise ValueError('there is nothing to learn. Add a task: [tasks.click] label = "…".')
+        self._check_names()
+        self._check_features()
+        for name, signal in self.signals.items():
+            signal.check(name, self)
+        self.adopt(self.policy)
+        return self
+
+    def _check_names(self) -> None:
+        chosen = [
+            *self.tasks,
+            *(n for n, s in self._named_signals() if getattr(self, n, 0) is not s),
+        ]
+        for name in chosen:
+            if not re.fullmatch(r"[^\W\d][\w-]*", name):
+                raise ValueError(f'"{name}" cannot be a name: use letters, digits, "_" and "-".')
+            if name in RESERVED or (name in self.signals and name in self.tasks):
+                raise ValueError(f'the name "{name}" is reserved or used twice. Choose another.')
+        for name in set(self.feature_names) & {*self.tasks, *self.facts}:
+            raise ValueError(
+                f'"{name}" is both a feature and a column that hedgerank adds. An outcome cannot '
+                "be a feature; otherwise rename the task or the column."
+            )
+
+    def _check_features(self) -> None:
+        features = self.features
+        if not self.feature_names and not any(task.prediction for task in self.tasks.values()):
+            raise ValueError("there are no features. Name `user` and `item`, or list [features].")
+        for name in set(self.categorical) & {*features.numeric, *features.tags, *features.text}:
+            raise ValueError(f'features: "{name}" is an id or a group, so it must be categorical.')
+        if self.log.position in self.feature_names:
+            raise ValueError(
+                f'features: "{self.log.position}" is the position, which is not known when '
+                "ranking. Remove it from the features."
+            )
+        for role, described in (("user", features.of_user), ("item", features.of_item)):
+            if described and role not in self.log.ids:
+                raise ValueError(f"features: `of_{role}` needs [log] to name `{role}`.")
+        for name in (self.column_of(name) for key in features.history for name in key):
+            if name not in self.categorical:
+                hint = suggest(name, self.categorical)
+                raise ValueError(f'features.history: "{name}" is not a categorical feature. {hint}')

@@ -1,0 +1,181 @@
+"""The sections of a config that describe the log, the features, the tasks and the ranker."""
+
+import os
+from glob import glob
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from hedgerank.links import Kind
+from hedgerank.schema import Names, Table
+
+
+class AttributeFile(Table):
+    """A table of user or item attributes. A bare path stands for `{ path = … }`."""
+
+    path: Names
+    separator: str | None = None
+    columns: list[str] | None = None
+
+    def exists(self) -> bool:
+        """Whether every path or pattern has a file."""
+        return all(Path(path).exists() or glob(path, recursive=True) for path in self.path)  # noqa: PTH207
+
+
+def _attribute_file(given: Any) -> Any:
+    return {"path": given} if isinstance(given, str | list | os.PathLike) else given
+
+
+class Log(Table):
+    """`[log]`: where the rows are, and which columns play which role."""
+
+    path: Names = Field(default_factory=list)
+    candidates: Names = Field(default_factory=list)
+    separator: str | None = None
+    columns: list[str] | None = None
+    users: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
+    items: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
+    time: str | None = None
+    user: str | None = None
+    item: str | None = None
+    request: str | None = None
+    position: str | None = None
+    weight: str | None = None
+    item_created: str | None = None
+    timezone: str = "UTC"
+    period: Literal["hour", "day", "week"] = "day"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f'"{name}" is no IANA time zone, such as "Asia/Shanghai".') from None
+        return name
+
+    @model_validator(mode="after")
+    def _roles_have_what_they_need(self) -> Self:
+        needs = ("users", "user"), ("items", "item"), ("item_created", "item")
+        for key, needed in (*needs, ("item_created", "time")):
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(f"`{key}` needs `{needed}` to name a column.")
+        if self.user and self.user == self.item:
+            raise ValueError("`user` and `item` name the same column.")
+        return self
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """The id column of each of the roles "user" and "item" that the log has."""
+        return {role: name for role, name in (("user", self.user), ("item", self.item)) if name}
+
+    def relative_to(self, folder: Path) -> Self:
+        """The same section with every path made absolute."""
+
+        def absolute(paths: list[str]) -> list[str]:
+            return [str(folder.absolute() / Path(path).expanduser()) for path in paths]
+
+        tables = {
+            key: table.model_copy(update={"path": absolute(table.path)})
+            for key, table in (("users", self.users), ("items", self.items))
+            if table
+        }
+        paths = {"path": absolute(self.path), "candidates": absolute(self.candidates)}
+        return self.model_copy(update=paths | tables)
+
+
+class Features(Table):
+    """`[features]`: the columns that a prediction may depend on, besides the user and item ids."""
+
+    categorical: Names = Field(default_factory=list)
+    numeric: Names = Field(default_factory=list)
+    tags: Names = Field(default_factory=list)
+    text: Names = Field(default_factory=list)
+    of_user: Names = Field(default_factory=list)
+    of_item: Names = Field(default_factory=list)
+    history: list[Annotated[Names, Field(min_length=1)]] = Field(default_factory=list)
+    max_ids: PositiveInt = 5_000_000
+    max_tags: PositiveInt = 32
+    text_encoder: str = "Xenova/all-MiniLM-L6-v2"
+    text_dimensions: PositiveInt = 64
+
+    @property
+    def names(self) -> list[str]:
+        """The features of every type."""
+        return [*self.categorical, *self.numeric, *self.tags, *self.text]
+
+    @model_validator(mode="after")
+    def _each_has_one_type(self) -> Self:
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise ValueError(f'"{name}" is listed twice. Give each feature one type.')
+            if name.startswith("@"):
+                raise ValueError(f'"{name}": a feature\'s name cannot begin with "@". Rename it.')
+        for name in [*self.of_user, *self.of_item]:
+            if name not in self.names:
+                raise ValueError(f'"{name}" needs a type too: list it as categorical or numeric.')
+        if both := set(self.of_user) & set(self.of_item):
+            raise ValueError(f'"{min(both)}" is in both `of_user` and `of_item`. Choose one.')
+        return self
+
+
+class Activity(Table):
+    """`[activity]`: a user is `high` with at least `days` active days in the last `window`."""
+
+    days: PositiveInt = 7
+    window: int = Field(default=30, ge=1, le=64)
+
+    @model_validator(mode="after")
+    def _fits_the_window(self) -> Self:
+        if self.days > self.window:
+            raise ValueError(f"`days` ({self.days}) cannot exceed `window` ({self.window}).")
+        return self
+
+
+class Task(Table):
+    """`[tasks.NAME]`: one outcome, predicted by the built-in ranker or by a logged score."""
+
+    label: str | None = None
+    kind: Kind = "binary"
+    prediction: str | None = None
+    scale: Literal["mean", "logit", "log"] = "mean"
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.label and not self.prediction:
+            raise ValueError("a task needs a `label`, a `prediction`, or both.")
+        if self.scale != "mean" and not self.prediction:
+            raise ValueError("`scale` describes a logged score, so it needs `prediction`.")
+        if self.scale not in ("mean", {"binary": "logit", "amount": "log"}.get(self.kind)):
+            raise ValueError(f'scale "{self.scale}" does not suit kind "{self.kind}".')
+        return self
+
+
+class Ranker(Table):
+    """`[ranker]`: the shape of the network."""
+
+    dimension: PositiveInt = 8
+    cross_layers: NonNegativeInt = 2
+    cross_rank: PositiveInt = 16
+    hidden: list[PositiveInt] = Field(default_factory=lambda: [64, 32], min_length=1)
+
+
+class Training(Table):
+    """`[training]`: how the loop learns."""
+
+    seed: NonNegativeInt = 0
+    learning_rate: PositiveFloat = 0.003
+    embedding_rate: PositiveFloat = 0.05
+    batch_size: PositiveInt | None = None
+    min_period_rows: PositiveInt = 2048
+    sample_rows: PositiveInt = 65_536

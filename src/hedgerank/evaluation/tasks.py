@@ -1,0 +1,127 @@
+"""How well each task is predicted: overall, by activity, and for new users and items."""
+
+import numpy as np
+import polars as pl
+
+from hedgerank.evaluation import metrics
+from hedgerank.evaluation.held_out import HeldOut
+from hedgerank.logs.keys import MISSING
+from hedgerank.logs.rows import Array, count
+from hedgerank.results import Chart, Section
+
+_NOTES = {
+    "auc": "AUC needs both classes",
+    "user_auc": "no user has both classes",
+    "ndcg": "no list has two rows and a gain",
+}
+
+
+def task_section(log: HeldOut) -> Section:
+    """The metrics of every task that has labels."""
+    users = _groups(log.rows.get(log.config.log.user or ""))
+    requests = _groups(log.rows.get("@request"))
+    lists = users if requests is None else requests
+    slices, rows, curves, findings = _slices(log), [], [], []
+    for name, kind in log.config.kinds.items():
+        known = log.labelled(name)
+        if not known.any():
+            findings.append(f"{name} has no labels here, so it is not measured.")
+            continue
+        for title, chosen in slices.items():
+            if (chosen := chosen & known).any():
+                rows.append(
+                    {"task": name, "slice": title} | _measure(log, name, chosen, users, lists)
+                )
+                findings += [_finding(kind, rows[-1])] if title == "all" else []
+        curve = metrics.calibration(*_arrays(log, name, known)).tolist()
+        curves += [{"task": name, "weight": w, "prediction": p, "label": y} for w, p, y in curve]
+    if count(log.rows) < log.read:
+        findings.append(f"Measured on a sample by user: {count(log.rows):,} of {log.read:,} rows.")
+    if not rows:
+        return Section(title="Tasks", findings=findings)
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    chart = Chart(
+        title="Calibration: mean label by decile of the prediction",
+        table="calibration",
+        x="prediction",
+        y=("label",),
+        panels="task",
+        guide="diagonal",
+    )
+    return Section(
+        title="Tasks",
+        findings=findings,
+        tables={
+            "metrics": table.select(pl.exclude("note"), "note"),
+            "calibration": pl.DataFrame(curves),
+        },
+        charts=[chart],
+        details=frozenset({"calibration"}),
+    )
+
+
+def _groups(keys: Array | None) -> Array | None:
+    """Keys as small integers, with -1 for missing; None if there are none."""
+    if keys is None or (keys == MISSING).all():
+        return None
+    return np.where(keys == MISSING, -1, np.unique(keys, return_inverse=True)[1])
+
+
+def _slices(log: HeldOut) -> dict[str, Array]:
+    slices = {"all": np.ones(count(log.rows), bool)}
+    if "activity" in log.columns:
+        slices |= {
+            f"{level} activity": log.columns["activity"] == level for level in ("low", "high")
+        }
+    return slices | {f"new {role}s": log.rows[f"@new.{role}"] for role in log.config.log.ids}
+
+
+def _arrays(log: HeldOut, task: str, chosen: Array) -> tuple[Array, Array, Array]:
+    return log.rows[f"@label.{task}"][chosen], log.columns[task][chosen], log.weight[chosen]
+
+
+def _measure(
+    log: HeldOut, task: str, chosen: Array, users: Array | None, lists: Array | None
+) -> dict[str, float | str]:
+    kind, (labels, predictions, weight) = log.config.kinds[task], _arrays(log, task, chosen)
+    row: dict[str, float] = {"rows": len(labels)}
+    if kind == "binary":
+        row["auc"] = metrics.auc(labels, predictions, weight)
+        if users is not None:
+            named = chosen & (users >= 0)
+            row["user_auc"], row["users_skipped"] = metrics.grouped_auc(
+                *_arrays(log, task, named), users[named]
+            )
+        row["log_loss"] = metrics.log_loss(labels, predictions, weight)
+    else:
+        row["mae"] = metrics.mean(np.abs(labels - predictions), weight)
+        row["rmse"] = metrics.mean((labels - predictions) ** 2, weight) ** 0.5
+    if lists is not None:
+        gains, scores, _ = _arrays(log, task, listed := chosen & (lists >= 0))
+        gains = gains - min(0, labels.min())
+        row["ndcg"], row["lists_skipped"] = metrics.ndcg(gains, scores, lists[listed])
+    bins = metrics.calibration(labels, predictions, weight)
+    row["mean_label"] = metrics.mean(labels, weight)
+    row["mean_prediction"] = metrics.mean(predictions, weight)
+    row["calibration_error"] = metrics.mean(np.abs(bins[:, 1] - bins[:, 2]), bins[:, 0])
+    return row | {
+        "note": "; ".join(why for key, why in _NOTES.items() if np.isnan(row.get(key, 0)))
+    }
+
+
+def _finding(kind: str, row: dict[str, float | str]) -> str:
+    if kind != "binary":
+        quality = f"mean absolute error {row['mae']:.4g}"
+    elif np.isnan(row["auc"]):
+        quality = "only one class, so no AUC"
+    else:
+        within = (
+            ""
+            if np.isnan(row.get("user_auc", np.nan))
+            else f" ({row['user_auc']:.3f} within a user)"
+        )
+        quality = f"AUC {row['auc']:.3f}{within}"
+    return (
+        f"{row['task']}: {quality} on {row['rows']:,} rows. It predicts "
+        f"{row['mean_prediction']:.4g} on average, and the labels average {row['mean_label']:.4g}."
+    )

@@ -1,0 +1,211 @@
+"""Chunks of a file or frame as `Rows`, checked against the config."""
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+
+from hedgerank.config import Config
+from hedgerank.config.signal import Domain, LogColumn
+from hedgerank.errors import ConfigError, DataError
+from hedgerank.logs.chunks import NO_TIME, Chunk
+from hedgerank.logs.keys import MISSING, Keys, keys_of
+from hedgerank.logs.rows import Array, Rows
+from hedgerank.logs.sources import Source
+
+if TYPE_CHECKING:
+    from hedgerank.features.text import TextEncoder
+
+Type = Literal["key", "number", "tags", "text", "time"]
+
+CREATED = "@created"  # when the item appeared, in epoch milliseconds
+SEEN = "@seen"  # a source may say under this name which of its rows were impressions
+LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
+_WANTS: dict[Domain, str] = {
+    "binary": "0 or 1",
+    "amount": "a finite number of at least 0",
+    "real": "a finite number",
+    "chance": "a number from 0 to 1",
+}
+
+
+class Parser:
+    """Reads the columns that a config names. Those in `described` may be left out."""
+
+    def __init__(
+        self, config: Config, described: Collection[str], text: "TextEncoder | None"
+    ) -> None:
+        self.config, self.described, self.text = config, set(described), text
+        features = config.features
+        self.types: dict[str, Type] = dict.fromkeys(config.categorical, "key")
+        self.types |= dict.fromkeys(features.numeric, "number")
+        self.types |= dict.fromkeys(features.tags, "tags")
+        self.types |= dict.fromkeys(features.text, "text")
+        self.types |= {CREATED: "time"} if config.log.item_created else {}
+        self.predictions = list(_prediction_columns(config))
+        self.logged = [*self.predictions, *_log_columns(config)]
+
+    def column(self, name: str) -> str:
+        """What a file or a request calls a column of `Rows`."""
+        return str(self.config.log.item_created) if name == CREATED else name
+
+    def require_features(self, source: Source) -> list[str]:
+        """The source's columns that scoring reads. Raises if a needed one is not there."""
+        roles = {name: f"the {role}'s id" for role, name in self.config.log.ids.items()}
+        for name in self.types:
+            if name not in self.described:
+                source.require(self.column(name), roles.get(name, "a feature"))
+        scores = (name for each in self.predictions for name in _require(source, each))
+        return [*map(self.column, self.types), *scores]
+
+    def require_log(self, source: Source) -> list[str]:
+        """The source's columns that learning reads. Raises if a needed one is not there."""
+        names, log = self.require_features(source), self.config.log
+        if log.time:
+            source.require(log.time, "the time")
+        features = {source.find(name) for name in self.config.feature_names}
+        for column in self.logged:
+            needs = _require(source, column)
+            if column.outcome and {source.find(name) for name in needs} <= features:
+                raise ConfigError(
+                    f'{column.purpose}: "{column.source}" is made only of features, so the model '
+                    "would be handed the answer. Take the outcome out of [features]."
+                )
+            names += needs
+        return [*names, *filter(None, [log.time, log.request]), SEEN]
+
+    def attributes(self, chunk: Chunk, names: Collection[str]) -> Rows:
+        """Those of the named features that the chunk has."""
+        return {name: self._read(chunk, name) for name in names if chunk.has(self.column(name))}
+
+    def features(self, chunk: Chunk, *, scores_may_lack: bool = False) -> Rows:
+        """What scoring needs: the features and the logged scores."""
+        scores = {c.name: _logged(chunk, c, may_lack=scores_may_lack) for c in self.predictions}
+        return self.attributes(chunk, self.types) | scores
+
+    def log(self, chunk: Chunk) -> Rows:
+        """What learning needs: also the time, the labels, and whether a row is an impression."""
+        rows, log = self.features(chunk, scores_may_lack=True), self.config.log
+        for column in self.logged[len(self.predictions) :]:
+            rows[column.name] = _logged(chunk, column, may_lack=column.outcome)
+        if log.time:
+            rows["@time"] = self.times(chunk)
+        if log.request and chunk.has(log.request):
+            rows["@request"] = keys_of(chunk.text(log.request))
+        elif log.request:
+            rows["@request"] = np.full(len(chunk), MISSING)
+        rows["@impression"] = (
+            chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
+        )
+        if "@shown" in rows:
+            rows["@impression"] &= rows["@shown"] == 1
+        return rows
+
+    def times(self, chunk: Chunk) -> Array:
+        """The time of each row, in epoch milliseconds."""
+        name = str(self.config.log.time)
+        times = chunk.times(name, self.config.log.timezone)
+        for row in np.flatnonzero(times == NO_TIME)[:1]:
+            raise DataError(
+                f'{chunk.where(row)}: the time in column "{name}" is missing. Fill it in, or '
+                "remove the row."
+            )
+        return times
+
+    def _read(self, chunk: Chunk, name: str) -> Array:
+        match self.types[name]:
+            case "key":
+                return keys_of(chunk.text(name))
+            case "number":
+                return chunk.numbers(name, "a numeric feature").clip(-LARGEST, LARGEST)
+            case "tags":
+                return self._tags(chunk.tags(name))
+            case "text":
+                assert self.text is not None
+                return self.text.encode(chunk.text(name).to_list())
+            case "time":
+                times = chunk.times(self.column(name), self.config.log.timezone)
+                return np.where(times == NO_TIME, np.nan, times)
+
+    def _tags(self, lists: pl.Series) -> Keys:
+        lists = lists.list.head(self.config.features.max_tags)
+        sizes = lists.list.len().fill_null(0).to_numpy()
+        return tag_matrix(
+            keys_of(lists.filter(sizes > 0).explode()) if sizes.any() else None, sizes
+        )
+
+
+def tag_matrix(keys: Keys | None, sizes: Array) -> Keys:
+    """Consecutive runs of keys as the rows of a matrix, padded with MISSING."""
+    matrix = np.zeros((len(sizes), max(1, sizes.max(initial=0))), np.uint64)
+    if keys is not None:
+        matrix[np.arange(matrix.shape[1]) < sizes[:, None]] = keys
+    return matrix
+
+
+def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, str] | None:
+    """The first row whose value does not belong in the column, and what is wrong with it."""
+    valid = np.isfinite(values)
+    if column.domain == "binary":
+        valid = (values == 0) | (values == 1)
+    elif column.domain != "real":
+        valid &= (values >= 0) & ((values <= 1) | (column.domain == "amount"))
+    for row in np.flatnonzero(~valid & ~(may_lack & np.isnan(values)))[:1]:
+        found = "no value" if np.isnan(values[row]) else f"{values[row]:g}"
+        wants = f'{column.purpose} needs {_WANTS[column.domain]} in "{column.source}"'
+        return int(row), f"{wants}, but found {found}. {column.advice}".rstrip()
+    return None
+
+
+def _require(source: Source, column: LogColumn) -> list[str]:
+    if source.has(column.name):  # as in the server's log, which can state what an expression meant
+        return [column.name]
+    names = source.needs(column.source) if isinstance(column.source, str) else []
+    for name in names:
+        source.require(name, column.purpose)
+    return names
+
+
+def _logged(chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
+    source = column.name if chunk.has(column.name) else column.source
+    if not isinstance(source, str):
+        return np.full(len(chunk), float(source))
+    if column.domain == "key":
+        return keys_of(chunk.text(source))
+    values = chunk.numbers(source, column.purpose)
+    if fault := outside(column, values, may_lack=may_lack):
+        raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
+    return values
+
+
+def _prediction_columns(config: Config) -> Iterator[LogColumn]:
+    for name, task in config.tasks.items():
+        if task.prediction:
+            domain: Domain = "chance" if task.kind == "binary" else task.kind
+            yield LogColumn(
+                name=f"@prediction.{name}",
+                source=task.prediction,
+                domain=domain if task.scale == "mean" else "real",
+                purpose=f'the score of task "{name}"',
+                advice="Every candidate needs one. If it is no probability, set `scale` or `kind`.",
+            )
+
+
+def _log_columns(config: Config) -> Iterator[LogColumn]:
+    advice = {"binary": 'For a count, set kind = "amount".', "amount": 'Or set kind = "real".'}
+    for name, task in config.tasks.items():
+        if task.label:
+            yield LogColumn(
+                name=f"@label.{name}",
+                source=task.label,
+                domain=task.kind,
+                purpose=f'task "{name}"',
+                advice=advice.get(task.kind, ""),
+                outcome=True,
+            )
+    for role, source in (("weight", config.log.weight), ("position", config.log.position)):
+        if source:
+            yield LogColumn(name=f"@{role}", source=source, domain="amount", purpose=f"the {role}")
+    for signal in config.signals.values():
+        yield from signal.log_columns(config)

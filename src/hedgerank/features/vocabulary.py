@@ -1,0 +1,143 @@
+"""Keys to slots: the row that an id has in every per-id table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hedgerank.logs.keys import Keys, keys_of_values
+from hedgerank.logs.rows import Array, Rows, grown
+
+UNKNOWN = 0  # the slot of every id that has none; its row stays zero in every table
+_FREE = -1
+_EVICTED_SHARE = 0.1  # of the cap, at least: each eviction rebuilds the index
+
+
+class Vocabulary:
+    """One hash table, with linear probing, over the keys of several fields.
+
+    It lives in plain arrays, so a saved one is used straight from a memory map. A field holds at
+    most `cap` keys. A full field evicts those seen longest ago, but none from the current period;
+    keys that still find no room stay unknown.
+    """
+
+    def __init__(self, fields: Sequence[str], cap: int, saved: Rows | None = None) -> None:
+        self.fields, self.cap = list(fields), cap
+        self.salts = keys_of_values([f"field {name}" for name in fields])
+        state = saved or {
+            "index": np.zeros(1024, np.int32),
+            "keys": np.zeros(1, np.uint64),
+            "field": np.full(1, len(fields), np.int16),
+            "seen": np.zeros(1, np.int32),
+            "tally": np.zeros((3, len(fields)), np.int64),
+        }
+        self._index, self._keys = state["index"], state["keys"]
+        self._field, self._seen = state["field"], state["seen"]
+        self._tally = state["tally"]
+        self.counts, self.evictions, self.turned_away = self._tally  # for each field
+        self.size = len(self._keys)  # slots handed out, with the unknown one
+        self._free = np.zeros(0, np.int64)
+        self._full_in: dict[int, int] = {}
+        self._evicted: list[Array] = []
+
+    def state(self) -> Rows:
+        """What to pass as `saved` to get this vocabulary again."""
+        by_slot = {"keys": self._keys, "field": self._field, "seen": self._seen}
+        used = {name: array[: self.size] for name, array in by_slot.items()}
+        return used | {"index": self._index, "tally": self._tally}
+
+    def find(self, salted: Keys) -> Array:
+        """The slots of keys, in any shape, to each of which its field's salt has been added."""
+        keys, last = salted.ravel(), len(self._index) - 1
+        places = keys.view(np.int64) & last
+        slots = self._index.take(places).astype(np.int64)
+        probing = np.flatnonzero((self._keys.take(slots) != keys) & (slots != UNKNOWN))
+        keys, places = keys[probing], places[probing]
+        while len(probing):
+            places += 1
+            slots[probing] = found = self._index.take(places & last)
+            on = np.flatnonzero((self._keys.take(found) != keys) & (found != UNKNOWN))
+            probing, keys, places = probing[on], keys[on], places[on]
+        return slots.reshape(salted.shape)
+
+    def admit(self, field: int, keys: Keys, period: int) -> Array:
+        """The slots of one field's keys, giving new keys a slot while the cap allows."""
+        salted = keys + self.salts[field]
+        slots = self.find(salted)
+        self._seen[slots] = period
+        unknown = np.flatnonzero(slots == UNKNOWN)
+        if len(unknown):
+            new, which, times = np.unique(salted[unknown], return_inverse=True, return_counts=True)
+            room = self._make_room(field, len(new), period)
+            chosen = np.argsort(-times, kind="stable")[:room]  # the most frequent come first
+            given = np.zeros(len(new), np.int64)
+            given[chosen] = self._add(field, new[chosen], period)
+            slots[unknown] = given[which]
+            self.turned_away[field] += times.sum() - times[chosen].sum()
+        return slots
+
+    def evicted(self) -> Array:
+        """The slots freed since the last call. Every per-id table must zero their rows."""
+        slots, self._evicted = np.concatenate([np.zeros(0, np.int64), *self._evicted]), []
+        return slots
+
+    def _make_room(self, field: int, wanted: int, period: int) -> int:
+        short = wanted - (self.cap - self.counts[field])
+        if short > 0 and self._full_in.get(field) != period:
+            idle = np.flatnonzero((self._field == field) & (self._seen > 0) & (self._seen < period))
+            number = max(short, int(self.cap * _EVICTED_SHARE))
+            if len(idle) <= number:
+                self._full_in[field] = period
+            self._evict(field, idle[np.argsort(self._seen[idle], kind="stable")[:number]])
+        return min(wanted, int(self.cap - self.counts[field]))
+
+    def _evict(self, field: int, slots: Array) -> None:
+        if len(slots):
+            self._field[slots] = _FREE
+            self.counts[field] -= len(slots)
+            self.evictions[field] += len(slots)
+            self._evicted.append(slots)
+            self._rebuild(len(self._index))
+
+    def _add(self, field: int, salted: Keys, period: int) -> Array:
+        if len(self._free) != self.size - 1 - self.counts.sum():
+            self._free = np.flatnonzero(self._field[: self.size] == _FREE)
+        reused, self._free = self._free[: len(salted)], self._free[len(salted) :]
+        fresh = np.arange(self.size, self.size + len(salted) - len(reused))
+        slots = np.concatenate([reused, fresh])
+        self.size += len(fresh)
+        self._keys, self._field, self._seen = (
+            grown(array, self.size) for array in (self._keys, self._field, self._seen)
+        )
+        self._keys[slots], self._field[slots], self._seen[slots] = salted, field, period
+        self.counts[field] += len(slots)
+        if 3 * self.size > len(self._index):  # a sparse index keeps probing short
+            self._rebuild(1 << (4 * self.size).bit_length())
+        else:
+            self._place(slots)
+        return slots
+
+    def _rebuild(self, length: int) -> None:
+        self._index = np.zeros(length, np.int32)
+        self._place(np.flatnonzero(self._field[: self.size] != _FREE)[1:])
+
+    def _place(self, slots: Array) -> None:
+        slots = slots[::-1]  # the last write wins, so older and more frequent keys probe least
+        places = self._keys[slots].view(np.int64)
+        while len(slots):
+            places = places & (len(self._index) - 1)
+            empty = self._index[places] == UNKNOWN
+            self._index[places[empty]] = slots[empty]
+            lost = self._index[places] != slots
+            slots, places = slots[lost], places[lost] + 1
+
+
+def distinct(slots: Array, scratch: Array) -> tuple[Array, Array]:
+    """`np.unique(slots, return_inverse=True)` in no order and linear time.
+
+    `scratch` is any int32 array with an entry for every slot.
+    """
+    positions = np.arange(len(slots), dtype=np.int32)
+    scratch[slots] = positions
+    unique = slots[scratch.take(slots) == positions]
+    scratch[unique] = positions[: len(unique)]
+    return unique, scratch.take(slots).astype(np.int64)

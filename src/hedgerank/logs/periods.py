@@ -1,0 +1,62 @@
+"""Times as days and periods, by the clock of the log's own time zone."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Literal
+
+import polars as pl
+
+from hedgerank.logs.rows import Array
+
+Length = Literal["hour", "day", "week"]
+
+_HOUR = 3_600_000
+_DAY = 24 * _HOUR
+_MILLISECONDS: dict[Length, tuple[int, int]] = {  # a period's length, and when period 0 begins
+    "hour": (_HOUR, 0),
+    "day": (_DAY, 0),
+    "week": (7 * _DAY, -3 * _DAY),  # a Monday
+}
+
+
+def periods_of(times: Array, length: Length, timezone: str) -> Array:
+    """The number of the period that each time, in epoch milliseconds, lies in."""
+    if timezone != "UTC":
+        zoned = pl.Series(times).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(timezone)
+        times = zoned.dt.replace_time_zone(None).to_physical().to_numpy()
+    size, origin = _MILLISECONDS[length]
+    return (times - origin) // size
+
+
+def local_days(times: Array, timezone: str) -> Array:
+    """Days since 1970."""
+    return periods_of(times, "day", timezone)
+
+
+def days_of(period: int, length: Length) -> tuple[int, int]:
+    """A period's first and last day."""
+    size, origin = _MILLISECONDS[length]
+    return (period * size + origin) // _DAY, ((period + 1) * size + origin - 1) // _DAY
+
+
+def name_of(period: int, length: Length) -> str:
+    """When a period begins, for people to read."""
+    size, origin = _MILLISECONDS[length]
+    start = datetime(1970, 1, 1) + timedelta(milliseconds=period * size + origin)
+    return start.strftime("%Y-%m-%d %H:00" if length == "hour" else "%Y-%m-%d")
+
+
+def merged(sizes: Mapping[int, int], least: int) -> list[list[int]]:
+    """Consecutive parts in groups of at least `least` rows. A small rest joins the last group."""
+    groups: list[list[int]] = [[]]
+    rows = 0
+    for part in sorted(sizes):
+        if rows >= least:
+            groups.append([])
+            rows = 0
+        groups[-1].append(part)
+        rows += sizes[part]
+    if rows < least / 2 and len(groups) > 1:
+        rest = groups.pop()
+        groups[-1] += rest
+    return groups if sizes else []

@@ -1,0 +1,224 @@
+"""The Python interface: fit, load, and the model that they give."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from hedgerank.config import Config
+from hedgerank.errors import ConfigError, DataError
+from hedgerank.features.reading import open_log, open_rows
+from hedgerank.logs.frames import is_frame, like, to_polars
+from hedgerank.logs.writing import write_table
+from hedgerank.parallel import thread_count
+from hedgerank.policy.policy import Policy
+from hedgerank.results import Report
+from hedgerank.schema import Settings
+from hedgerank.scoring.batch import rank_sources, score_sources
+from hedgerank.scoring.ranking import Decider, check_top
+from hedgerank.scoring.scorer import Scorer
+from hedgerank.store.folder import Folder
+from hedgerank.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from hedgerank.training.intake import Redelivered
+    from hedgerank.training.run import Learned
+
+Data = Any  # a Polars, pandas or Arrow frame; a path, glob or folder; or a list of these
+Place = str | os.PathLike[str]
+
+
+def fit(
+    config: Settings,
+    log: Data = None,
+    *,
+    users: Data = None,
+    items: Data = None,
+    candidates: Data = None,
+    threads: int | None = None,
+    device: str = "cpu",
+) -> "Model":
+    """Train a model. `config` is a TOML file or a dict; data given here replaces its paths."""
+    from hedgerank.training.run import Lesson, learn
+
+    parsed = Config.read(config)
+    if log is None and not parsed.log.path:
+        raise ConfigError("There is no log to learn from. Set `path` in [log], or pass `log`.")
+    lesson = Lesson(
+        log=parsed.log.path if log is None else log,
+        candidates=(parsed.log.candidates or None) if candidates is None else candidates,
+        tables={"user": users, "item": items},
+        threads=threads,
+        device=device,
+    )
+    return Model(*learn(parsed, None, lesson))
+
+
+def load(folder: Place) -> "Model":
+    """Open the current version in a model folder. Scoring with it does not import torch."""
+    model = Model(Folder(folder).load())
+    model._saved[Path(folder).resolve()] = model.version
+    return model
+
+
+def rollback(folder: Place) -> str:
+    """Make the previous version in a model folder the current one, and return its name."""
+    return Folder(folder).rollback()
+
+
+class Model:
+    """A trained ranker with its signals and policy. Threads may score with one model at once."""
+
+    def __init__(self, snapshot: Snapshot, learned: "Learned | None" = None) -> None:
+        self.scorer = Scorer(snapshot)
+        self.learned = learned  # what the last `fit` or `update` in this process did
+        self._saved: dict[Path, str] = {}  # the version that each folder had from, or gave, it
+
+    def __repr__(self) -> str:
+        return f"<hedgerank.Model {self.version}: {', '.join(self.scorer.columns)}>"
+
+    @property
+    def version(self) -> str:
+        """The number of updates so far, and a digest of what was learned."""
+        return self.scorer.snapshot.version
+
+    @property
+    def config(self) -> Config:
+        """The config that the model was fitted with."""
+        return self.scorer.config
+
+    def update(
+        self,
+        log: Data = None,
+        *,
+        users: Data = None,
+        items: Data = None,
+        candidates: Data = None,
+        redelivered: "Redelivered" = "refuse",
+        force: bool = False,
+        threads: int | None = None,
+        device: str = "cpu",
+    ) -> "Learned":
+        """Learn on from more of the log. If it fails or is refused, the model is as it was.
+
+        Rows learned before are skipped. `redelivered` says what to do with a period that comes
+        again with changes, and `force` accepts a period whose metrics collapse.
+        """
+        from hedgerank.training.run import Lesson, learn
+
+        if redelivered not in ("refuse", "skip", "learn"):
+            raise ConfigError(
+                f'redelivered must be "refuse", "skip" or "learn", not {redelivered!r}.'
+            )
+        lesson = Lesson(
+            log=log,
+            candidates=candidates,
+            tables={"user": users, "item": items},
+            redelivered=redelivered,
+            force=force,
+            threads=threads,
+            device=device,
+        )
+        snapshot, self.learned = learn(self.config, self.scorer.snapshot, lesson)
+        self.scorer = Scorer(snapshot)
+        vars(self).pop("_decider", None)
+        return self.learned
+
+    def save(self, folder: Place) -> None:
+        """Save as the folder's current version, atomically. The one before it is kept."""
+        path = Path(folder).resolve()
+        Folder(folder).save(self.scorer.snapshot, replacing=self._saved.get(path))
+        self._saved[path] = self.version
+
+    def score(self, rows: Data, *, out: Place | None = None, threads: int | None = None) -> Any:
+        """Every row, in order, with the signal columns, as a frame of the kind that came in.
+
+        With `out`, they are written to that file instead, in bounded memory.
+        """
+        chunks = score_sources(self.scorer, open_rows(self.config, rows), thread_count(threads))
+        if out is not None:
+            return write_table(chunks, out)
+        return like(pl.concat(chunks, how="diagonal_relaxed"), rows)
+
+    def rank(
+        self,
+        candidates: Data | Sequence[Any],
+        *,
+        user: Any = None,
+        context: Mapping[str, Any] | None = None,
+        top: int | None = None,
+        explain: bool = False,
+        policy: Settings | Policy | None = None,
+        out: Place | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Order candidates by the policy, best first, without those that it drops.
+
+        A list of item ids or dicts is one request, and gives a list of `{"item", "score"}`. A
+        frame or a file may hold many, told apart by the request column or else the user, and
+        gives a frame with `score` and `rank`, or writes it to `out`.
+        """
+        check_top(top)
+        decider = self._decider if policy is None else self.decider(policy)
+        if _is_request(candidates):
+            if out is not None:
+                raise ConfigError("`out` is for a frame or a file of candidates, not for a list.")
+            listed = list(candidates) if not isinstance(candidates, list) else candidates
+            return (
+                decider.answer(user, listed, context).listed(top, explain=explain) if listed else []
+            )
+        sources = open_rows(self.config, self._with_shared(candidates, user, context))
+        ranked = rank_sources(
+            decider, sources, top=top, explain=explain, threads=thread_count(threads)
+        )
+        return (
+            like(ranked, candidates, keep_index=False)
+            if out is None
+            else write_table([ranked], out)
+        )
+
+    def decider(self, policy: Settings | Policy | None = None) -> Decider:
+        """This version of the model with a policy: its own, or another that is checked here."""
+        chosen = policy if policy is None or isinstance(policy, Policy) else Policy.read(policy)
+        return Decider(self.scorer, chosen)
+
+    def evaluate(self, log: Data, *, threads: int | None = None) -> Report:
+        """Measure the tasks and signals on a log. Refuses rows that the model has learned."""
+        from hedgerank.evaluation.evaluate import evaluate
+
+        return evaluate(self.scorer, open_log(self.config, log), threads=thread_count(threads))
+
+    def inspect(self) -> Report:
+        """What the model is, what it has learned, and how it did on each period."""
+        from hedgerank.evaluation.overview import inspect
+
+        return inspect(self.scorer)
+
+    @cached_property
+    def _decider(self) -> Decider:
+        return self.decider()
+
+    def _with_shared(self, candidates: Data, user: Any, context: Mapping[str, Any] | None) -> Data:
+        """A frame with `user` and `context` as columns, where it has none of their names."""
+        shared = dict(context or {}) | (
+            {} if user is None else {self.config.column_of("user"): user}
+        )
+        if not shared:
+            return candidates
+        if not is_frame(candidates):
+            raise DataError("`user` and `context` go with a list or a frame. Put them in the file.")
+        frame = to_polars(candidates)
+        return frame.with_columns(pl.lit(v).alias(n) for n, v in shared.items() if n not in frame)
+
+
+def _is_request(candidates: Any) -> bool:
+    """Whether this is a sequence of ids or dicts. Several files must be given as `Path`s."""
+    if isinstance(candidates, list | tuple):
+        first = candidates[0] if candidates else None
+        return isinstance(first, dict | str | int) or not (
+            isinstance(first, os.PathLike) or is_frame(first)
+        )
+    return not (isinstance(candidates, str | os.PathLike) or is_frame(candidates))

@@ -1,0 +1,48 @@
+"""The frame that every policy step fills in."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hedgerank.policy.candidates import Candidates, Mask, Scores
+from hedgerank.policy.when import Condition, needs_number
+from hedgerank.schema import Table
+
+
+class Step(Table):
+    """One adjustment of a ranking. A subclass in `policy/steps/` is found by its `do`.
+
+    It overrides `change` to move scores or `drops` to remove candidates, and `numbers` or
+    `categories` to name the columns that it reads. The policy takes care of `when`.
+    """
+
+    do: str
+    when: dict[str, Condition] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _known_activity(self) -> Self:
+        levels = self.when.get("activity", [])
+        if needs_number(levels) or not set(levels) <= {"low", "high"}:
+            raise ValueError('`when`: activity is either "low" or "high".')
+        return self
+
+    def numbers(self) -> list[str]:
+        """The signals and numeric features that the step reads."""
+        return []
+
+    def categories(self) -> list[str]:
+        """The categorical and tag columns that the step reads."""
+        return []
+
+    def check(self, kinds: Mapping[str, Any], value: Mapping[str, float]) -> None:
+        """Raise a ValueError if the step makes no sense with these tasks and this value model."""
+
+    def change(self, candidates: Candidates) -> Scores:
+        """What to add to each score."""
+        return np.zeros(len(candidates))
+
+    def drops(self, candidates: Candidates, applies: Mask) -> Mask | None:
+        """Which candidates to remove, of those still kept that the step `applies` to."""
+        return None

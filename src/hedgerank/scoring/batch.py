@@ -1,0 +1,96 @@
+"""Scoring and ranking whole files and frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from hedgerank.features.reading import chunks_of
+from hedgerank.logs.chunks import Chunk
+from hedgerank.logs.keys import keys_of
+from hedgerank.logs.rows import Array, Rows, concat
+from hedgerank.logs.sources import Source
+from hedgerank.parallel import mapped
+from hedgerank.scoring.ranking import Decider
+from hedgerank.scoring.scorer import Scored, Scorer
+
+
+def score_sources(
+    scorer: Scorer, sources: Sequence[Source], threads: int
+) -> Iterator[pl.DataFrame]:
+    """Every input row, in order, with the signal columns; a chunk at a time."""
+    empty = True
+    for chunk, scored in _scored(scorer, sources, (), threads):
+        empty = False
+        yield joined(chunk.frame, scored.columns)
+    if empty:
+        yield _no_rows(sources, scorer.columns)
+
+
+def rank_sources(
+    decider: Decider, sources: Sequence[Source], *, top: int | None, explain: bool, threads: int
+) -> pl.DataFrame:
+    """The candidates that the policy keeps: request by request as they first appear, best first."""
+    scorer, log = decider.scorer, decider.scorer.config.log
+    by = next((n for n in (log.request, log.user) if n and any(s.has(n) for s in sources)), None)
+    keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
+    frames, parts = [], []
+    for chunk, scored in _scored(scorer, sources, keys, threads):
+        frames.append(chunk.frame)
+        request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
+        parts.append(decider.inputs(scored, len(chunk)) | {"@request": request})
+    if not parts:
+        return _no_rows(sources, [*scorer.columns, "score", "rank"])
+    inputs = concat(parts)
+    ranking = decider.rank(inputs, numbered(inputs["@request"]))
+    order, rank = ranking.first(top)
+    added = {name: inputs[name] for name in scorer.columns} | {"score": ranking.score}
+    added = {name: column[order] for name, column in added.items()} | {"rank": rank}
+    if explain:
+        added |= {name: column[order] for name, column in ranking.parts.items()}
+    return joined(pl.concat(frames, how="diagonal_relaxed")[order], added)
+
+
+def numbered(keys: Array) -> Array:
+    """Keys as 0, 1, 2, … in the order of their first appearance."""
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[which]
+
+
+def joined(frame: pl.DataFrame, columns: Mapping[str, Array]) -> pl.DataFrame:
+    """The frame with more columns. One of its own with such a name becomes `input.NAME`."""
+    names, taken = {}, {*columns, *frame.columns}
+    for name in (name for name in frame.columns if name in columns):
+        names[name] = name
+        while names[name] in taken:
+            names[name] = f"input.{names[name]}"
+    return frame.rename(names).hstack([_series(name, values) for name, values in columns.items()])
+
+
+def _series(name: str, values: Array) -> pl.Series:
+    if name == "activity":  # far faster than converting NumPy's text
+        return pl.Series(name, ["low", "high"]).gather((values == "high").astype(np.uint32))
+    return pl.Series(name, values)
+
+
+def _scored(
+    scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
+) -> Iterator[tuple[Chunk, Scored]]:
+    parser = scorer.encoder.parser
+
+    def check(source: Source) -> None:
+        parser.require_features(source)
+        for name in keys:
+            source.require(name, "for grouping, or for the policy")
+
+    def parse(read: tuple[int, Chunk]) -> tuple[Chunk, Rows]:
+        chunk = read[1]
+        return chunk, parser.features(chunk) | {name: keys_of(chunk.text(name)) for name in keys}
+
+    parsed = map(parse, chunks_of(sources, check, "Scoring"))
+    return mapped(lambda each: (each[0], scorer.score(each[1])), parsed, threads)
+
+
+def _no_rows(sources: Sequence[Source], names: Sequence[str]) -> pl.DataFrame:
+    frame = pl.DataFrame(schema=dict.fromkeys(sources[0].columns, pl.String))
+    return joined(frame, {name: np.zeros(0) for name in names if name != "activity"})

@@ -1,0 +1,135 @@
+"""Reading a whole log, checking it, and setting aside what is new, before anything is learned."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from hedgerank.errors import DataError, RefusedError
+from hedgerank.features.ledger import Delivery, Ledger, deliveries
+from hedgerank.features.parsing import Parser
+from hedgerank.features.reading import chunks_of, names, row_periods
+from hedgerank.logs.chunks import Chunk
+from hedgerank.logs.periods import name_of
+from hedgerank.logs.rows import Rows, count
+from hedgerank.logs.sources import Source
+from hedgerank.logs.spool import Spool
+from hedgerank.parallel import ahead
+
+Redelivered = Literal["refuse", "skip", "learn"]
+
+FOLDS = 5  # a part of the spool is period × FOLDS + fold
+
+
+@dataclass
+class Intake:
+    """Fills a spool with rows that the ledger has not seen, and enters them in the ledger."""
+
+    parser: Parser
+    spool: Spool
+    ledger: Ledger
+    threads: int
+    skipped: int = 0
+    late: int = 0
+    times: set[int] = field(default_factory=set)  # the first and last of each chunk
+    _labels: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
+
+    def read_log(self, sources: Sequence[Source], redelivered: Redelivered) -> None:
+        """Take in rows with labels."""
+        self._admit(sources, self._read(sources, labelled=True), redelivered)
+
+    def read_candidates(self, sources: Sequence[Source]) -> None:
+        """Take in rows with no labels. They may overlap earlier ones, but not repeat them."""
+        self._admit(sources, self._read(sources, labelled=False), "learn")
+
+    def check_learnable(self, sources: Sequence[Source]) -> None:
+        """Refuse a first log from which nothing can be learned."""
+        if not any(self.spool.sizes().values()):
+            raise DataError(f"{names(sources)} has no rows. Point `path` at a log that has some.")
+        for name, task in self.parser.config.tasks.items():
+            if task.label and len(values := self._labels[name]) < 2:
+                found = f"is {values.pop():g} in every row" if values else "is missing in every row"
+                raise DataError(
+                    f'{names(sources)}: the label of task "{name}", "{task.label}", {found}. A '
+                    "ranker needs both outcomes: log what was shown and ignored too, or fix the label."
+                )
+
+    def _read(
+        self, sources: Sequence[Source], *, labelled: bool
+    ) -> dict[tuple[int, int], Delivery]:
+        parser, config = self.parser, self.parser.config
+        found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
+        rng = np.random.default_rng(config.training.seed)
+
+        def columns(source: Source) -> list[str]:
+            if labelled:
+                return parser.require_log(source)
+            return [*parser.require_features(source), *filter(None, [config.log.time])]
+
+        def parse(read: tuple[int, Chunk]) -> tuple[int, Rows]:
+            source, chunk = read
+            if labelled:
+                return source, parser.log(chunk)
+            timed = config.log.time and chunk.has(config.log.time)
+            times = {"@time": parser.times(chunk)} if timed else {}
+            return source, parser.features(chunk, scores_may_lack=True) | times
+
+        chunks = chunks_of(sources, columns, "Reading")
+        for source, rows in ahead(map(parse, chunks), self.threads):
+            periods = row_periods(config, rows)
+            span = {int(rows["@time"].min()), int(rows["@time"].max())} if "@time" in rows else {0}
+            folds = rng.integers(FOLDS, size=count(rows)) if len(span) == 1 else 0
+            self.spool.add(rows, periods * FOLDS + folds, source)
+            self.times |= span
+            for period, delivery in deliveries(parser, rows, periods):
+                found[source, period] += delivery
+            self._note_labels(rows)
+        return found
+
+    def _note_labels(self, rows: Rows) -> None:
+        for name in self.parser.config.tasks:
+            if (labels := rows.get(f"@label.{name}")) is not None and len(self._labels[name]) < 2:
+                known = labels[~np.isnan(labels) & rows["@impression"]]
+                self._labels[name] |= {known.min(), known.max()} if len(known) else set()
+
+    def _admit(
+        self,
+        sources: Sequence[Source],
+        found: dict[tuple[int, int], Delivery],
+        redelivered: Redelivered,
+    ) -> None:
+        ledger, new = self.ledger, []
+        totals: defaultdict[int, Delivery] = defaultdict(Delivery)
+        for (_, period), delivery in found.items():
+            totals[period] += delivery
+        copies: Counter[tuple[int, int, int]] = Counter()
+        for (source, period), delivery in found.items():
+            copies[summary := (period, delivery.rows, delivery.digest)] += 1
+            known = ledger.has(period, delivery) or ledger.has(period, totals[period])
+            known |= copies[summary] > 1
+            if not known and redelivered != "learn" and (share := ledger.overlap(period, delivery)):
+                if redelivered == "refuse":
+                    raise RefusedError(self._redelivery(sources[source], period, share))
+                known = True
+            if known:
+                self.spool.discard(range(period * FOLDS, (period + 1) * FOLDS), source)
+                self.skipped += delivery.rows
+            else:
+                new.append((period, delivery))
+                self.late += delivery.rows * (
+                    period in ledger and bool(self.parser.config.log.time)
+                )
+        for period, delivery in new:
+            ledger.add(period, delivery)
+
+    def _redelivery(self, source: Source, period: int, share: float) -> str:
+        log = self.parser.config.log
+        what = f"its rows for {name_of(period, log.period)}" if log.time else "its rows"
+        return (
+            f"{source.name}: {what} look like ones already learned, delivered again with changes "
+            f"(about {share:.0%} overlap). Learning them would count those rows twice. Pass only "
+            "the new rows; or use --redelivered skip to leave such periods out, or --redelivered "
+            "learn to take them all; or roll back, and update with the corrected file."
+        )

@@ -1,0 +1,154 @@
+"""The one loop: predict a period, learn it, calibrate, record it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hedgerank.errors import RefusedError
+from hedgerank.features.encoder import Encoder
+from hedgerank.logs.rows import Array, Rows, count, take
+from hedgerank.logs.spool import Spool
+from hedgerank.parallel import ahead
+from hedgerank.progress import progress
+from hedgerank.signals.base import Period
+from hedgerank.training.monitor import Record, collapse, measure
+from hedgerank.training.network import Network, seeded
+from hedgerank.training.plan import Stretch
+
+_CHUNK_ROWS = 65_536
+_AVERAGED_SHARE = 0.25  # of a period's steps
+
+
+class Piece(NamedTuple):
+    """A chunk of a period, encoded. After the last comes one with the candidates, or None."""
+
+    batch: Rows | None
+    slots: int  # the size of the vocabulary
+    evicted: Array
+    closes: bool = False
+
+
+@dataclass(kw_only=True)
+class Loop:
+    """Encoding needs no weights, so it runs ahead in a thread of its own."""
+
+    encoder: Encoder
+    network: Network
+    log: Spool
+    candidates: Spool
+    records: list[Record]  # one for each period so far; `run` adds to it
+    guarded: bool  # refuse a period whose honest metrics collapse
+    threads: int
+
+    def run(self, stretches: Sequence[Stretch]) -> None:
+        """Learn the stretches in order."""
+        numbered = list(enumerate(stretches, len(self.records) + 1))
+        encoded = (piece for number, each in numbered for piece in self._encode(number, each))
+        pieces = ahead(encoded, self.threads)
+        total, done = max(1, sum(each.rows for each in stretches)), 0
+        with progress("Learning") as advance:
+
+            def tick(rows: int) -> None:
+                nonlocal done
+                advance((done := done + rows) / total)
+
+            try:
+                for number, stretch in numbered:
+                    self._learn(number, stretch, pieces, tick)
+            finally:
+                pieces.close()
+
+    def _encode(self, number: int, stretch: Stretch) -> Iterator[Piece]:
+        encoder, training = self.encoder, self.encoder.config.training
+        rng = np.random.default_rng([training.seed, number])
+        today = encoder.notes.get("today")
+        if stretch.days:
+            encoder.open(
+                stretch.days[0] if today is None else max(today, stretch.days[0]), stretch.days
+            )
+        size = max(_CHUNK_ROWS, training.sample_rows)
+        for rows in self.log.chunks(stretch.parts, size, rng) if stretch.rows else ():
+            batch, evicted = encoder.learn(rows, number)
+            yield Piece(batch, encoder.vocabulary.size, evicted)
+        candidates = None
+        if stretch.candidates:
+            rows = next(self.candidates.chunks(stretch.candidates, size, rng))
+            candidates = encoder.encode(encoder.complete(take(rows, slice(training.sample_rows))))
+        if stretch.rows:
+            encoder.close(stretch.next_day if today is None else max(today, stretch.next_day))
+        yield Piece(candidates, encoder.vocabulary.size, np.zeros(0, np.int64), closes=True)
+
+    def _learn(
+        self, number: int, stretch: Stretch, pieces: Iterator[Piece], tick: Callable[[int], None]
+    ) -> None:
+        periods: dict[str, Period] = {}
+        for index, piece in enumerate(pieces):
+            self.network.resize(piece.slots, piece.evicted)
+            if index == 0:
+                periods = self._predict(number, stretch, None if piece.closes else piece.batch)
+                self._each_signal(periods, "observe")
+            if piece.closes or piece.batch is None:
+                for period in periods.values():
+                    period.candidates = piece.batch
+                self._each_signal(periods, "calibrate")
+                return
+            self._each_signal(periods, "learn", piece.batch, self._train(stretch, piece.batch))
+            tick(count(piece.batch))
+
+    def _predict(self, number: int, stretch: Stretch, first: Rows | None) -> dict[str, Period]:
+        """Predict a sample of the period before it is learned. Returns each signal's `Period`."""
+        network, config = self.network, self.encoder.config
+        sample = honest = None
+        if first and first["@impression"].any():
+            sample = take(_impressions(first), slice(config.training.sample_rows))
+            with seeded(config.training.seed, number):
+                honest = network.view(sample) if network.signals else None
+        record: Record = {"period": stretch.name, "rows": stretch.rows, "tasks": {}}
+        if sample and self.records:
+            links = honest.links if honest else network.links(sample)
+            record["tasks"] = measure(config, sample, links.cpu().numpy())
+        if self.guarded and (fault := collapse(config.kinds, record, self.records)):
+            raise RefusedError(
+                f"The update is refused, and the model is unchanged: on {stretch.name}, {fault}. "
+                "Check the feed for broken labels or features. If the change is real, use --force."
+            )
+        self.records.append(record)
+        return {
+            name: Period(
+                number=number,
+                day=stretch.days[1] if stretch.days else None,
+                rows=stretch.rows,
+                batch_size=stretch.batch_size,
+                sample=sample,
+                rng=np.random.default_rng([config.training.seed, number, *name.encode()]),
+                view=network.view,
+                honest=honest,
+            )
+            for name in network.signals
+        }
+
+    def _train(self, stretch: Stretch, batch: Rows) -> Tensor:
+        """The ranker learns a chunk's impressions. Returns the links that it gave them first."""
+        ranker, shown = self.network.ranker, batch["@impression"]
+        links = np.where(shown[:, None], batch["given"], np.float32("nan"))
+        if ranker and shown.any():
+            horizon = max(1, _AVERAGED_SHARE * stretch.rows / stretch.batch_size)
+            passes = [
+                ranker.learn(_impressions(batch), stretch.batch_size, horizon)
+                for _ in range(stretch.passes)
+            ]
+            links[shown] = np.where(ranker.built_in, passes[0].cpu().numpy(), links[shown])
+        return torch.from_numpy(links).to(self.network.device)
+
+    def _each_signal(self, periods: dict[str, Period], hook: str, *arguments: Any) -> None:
+        for name, period in periods.items():
+            with seeded(int(period.rng.integers(1 << 62))):
+                getattr(self.network.signals[name], hook)(period, *arguments)
+
+
+def _impressions(batch: Rows) -> Rows:
+    return batch if batch["@impression"].all() else take(batch, batch["@impression"])

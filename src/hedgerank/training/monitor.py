@@ -1,0 +1,72 @@
+"""Honest metrics for each period, and the check that they have not collapsed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hedgerank.config import Config
+from hedgerank.evaluation import metrics
+from hedgerank.links import Kind, from_link
+from hedgerank.logs.rows import Array, Rows
+
+Record = dict[str, Any]
+
+_RECENT = 7  # periods that define what is usual
+_SIGMAS = 4
+_FACTOR = 3
+
+
+def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
+    """For each task with labels, how well predictions made before the period did on it."""
+    measured = {}
+    for index, (name, kind) in enumerate(config.kinds.items()):
+        labels, link, weight = sample["labels"][:, index], links[:, index], sample["weight"]
+        known = ~np.isnan(labels) & ~np.isnan(link) & (weight > 0)
+        if known.any():
+            labels, weight = labels[known].astype(np.float64), weight[known]
+            predictions = from_link(kind, link[known].astype(np.float64))
+            high = labels == 1 if kind == "binary" else labels > np.median(labels)
+            values = {
+                "auc": metrics.auc(high, predictions, weight),
+                "rmse": metrics.mean((labels - predictions) ** 2, weight) ** 0.5,
+                "mean_label": metrics.mean(labels, weight),
+                "mean_prediction": metrics.mean(predictions, weight),
+            }
+            measured[name] = {"rows": len(labels), "positives": int(high.sum())}
+            measured[name] |= {key: None if np.isnan(v) else v for key, v in values.items()}
+    return measured
+
+
+def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) -> str | None:
+    """What is wrong with a period's metrics, beyond chance and ordinary drift, if anything."""
+    for name, measured in now["tasks"].items():
+        usual = [each["tasks"][name] for each in earlier[-_RECENT:] if name in each["tasks"]]
+        if fault := _order_lost(measured, usual) or _level_lost(kinds[name], measured, usual):
+            return f'task "{name}" {fault}'
+    return None
+
+
+def _order_lost(now: Record, usual: list[Record]) -> str | None:
+    if now["auc"] is None:
+        return None
+    expected = float(np.median([each["auc"] for each in usual if each["auc"] is not None] or [0.5]))
+    error = (now["rows"] / (12 * now["positives"] * (now["rows"] - now["positives"]))) ** 0.5
+    if now["auc"] + _SIGMAS * error < min(0.5 + (expected - 0.5) / _FACTOR, expected - 0.05):
+        return f"has an AUC of {now['auc']:.3f}, where about {expected:.3f} is usual"
+    return None
+
+
+def _level_lost(kind: Kind, now: Record, usual: list[Record]) -> str | None:
+    label, prediction = now["mean_label"], now["mean_prediction"]
+    spread = float(np.median([each["rmse"] for each in usual or [now]]))
+    if kind == "real":
+        expected, far = prediction, abs(label - prediction) > _FACTOR * spread
+    else:
+        ratios = [each["mean_label"] / max(each["mean_prediction"], 1e-30) for each in usual]
+        expected = prediction * float(np.median(ratios or [1]))
+        far = not expected / _FACTOR <= label <= expected * _FACTOR
+        far |= kind == "binary" and 1 - label < (1 - expected) / _FACTOR
+    if far and abs(label - expected) > _SIGMAS * max(spread, now["rmse"]) / now["rows"] ** 0.5:
+        return f"has a mean label of {label:.4g}, where about {expected:.4g} was expected"
+    return None

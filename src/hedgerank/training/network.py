@@ -1,0 +1,178 @@
+"""The ranker and the signals as one module: what is trained, saved and exported."""
+
+import io
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerank.config import Config
+from hedgerank.features.layout import FACTS, Layout
+from hedgerank.links import from_link
+from hedgerank.logs.rows import Array, Rows, count, nested, take, under
+from hedgerank.ranker.ranker import Ranker
+from hedgerank.ranker.table import SparseTable
+from hedgerank.signals.base import Context, Signal, View
+
+_BLOCK = 2048  # rows whose activations fit in the cache
+_DIRECT = ("slots", "numbers", "facts", "given", "position")  # graph inputs taken from a batch
+
+
+@contextmanager
+def seeded(*parts: int | str) -> Iterator[np.random.Generator]:
+    """Random numbers that depend on these parts alone, in torch too, so no part disturbs another."""
+    rng = np.random.default_rng(
+        [zlib.crc32(p.encode()) if isinstance(p, str) else p for p in parts]
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
+        yield rng
+
+
+class Network(nn.Module):
+    """Everything that has weights."""
+
+    def __init__(self, config: Config, layout: Layout, device: torch.device) -> None:
+        super().__init__()
+        self.config, self.layout, self.device = config, layout, device
+        seed = config.training.seed
+        with seeded(seed, "ranker"):
+            built_in = any(not task.prediction for task in config.tasks.values())
+            self.ranker = Ranker(config, layout, device) if built_in else None
+        context = Context(config=config, layout=layout, ranker=self.ranker, device=device)
+        self.signals: dict[str, Signal] = {}
+        self.tables: dict[str, SparseTable] = {"ranker": self.ranker.table} if self.ranker else {}
+        for name, section in config.signals.items():
+            with seeded(seed, name):
+                signal = self.signals[name] = section.module("signal").build(name, context)
+            self.add_module(f"signal:{name}", signal)
+            self.tables |= {f"{name}.{key}": table for key, table in signal.tables.items()}
+
+    def state(self, size: int) -> Rows:
+        """The arrays that `restore` needs, for a vocabulary of this size."""
+        arrays = nested("weights", {n: t.cpu().numpy() for n, t in self.state_dict().items()})
+        for name, table in self.tables.items():
+            arrays |= nested(f"tables/{name}", table.state(size))
+        return arrays
+
+    def restore(self, saved: Rows, notes: Mapping[str, Any]) -> None:
+        """Take on a saved state, and each signal's notes."""
+        weights = {name: torch.from_numpy(a.copy()) for name, a in under("weights", saved).items()}
+        for name, buffer in self.named_buffers():
+            if name in weights and buffer.shape != weights[name].shape:
+                buffer.resize_(weights[name].shape)
+        self.load_state_dict(weights)
+        for name, table in self.tables.items():
+            table.restore(under(f"tables/{name}", saved))
+        for name, signal in self.signals.items():
+            signal.notes = notes[name]
+
+    def resize(self, size: int, evicted: Array) -> None:
+        """Follow the vocabulary."""
+        for table in self.tables.values():
+            table.resize(size, evicted)
+        for signal in self.signals.values() if len(evicted) else ():
+            signal.forget(evicted)
+
+    @torch.no_grad()
+    def view(self, batch: Rows) -> View:
+        """A batch through the ranker as it is now."""
+        inputs = self._inputs(batch)
+        blocks = zip(*(tensor.split(_BLOCK) for tensor in inputs.values()), strict=True)
+        ranked = [self._rank(dict(zip(inputs, block, strict=True))) for block in blocks]
+        joined = (
+            None if each[0] is None else torch.cat(each) for each in zip(*ranked, strict=True)
+        )
+        return self._view(inputs, *joined)
+
+    @torch.no_grad()
+    def links(self, batch: Rows) -> Tensor:
+        """`view(batch).links`, at less cost."""
+        blocks = (take(batch, slice(at, at + _BLOCK)) for at in range(0, count(batch), _BLOCK))
+        return torch.cat([self._rank(self._inputs(block))[0] for block in blocks])
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """The scoring graph: the inputs that `export` lists, to [columns, n]."""
+        columns = self._columns(dict(zip([*_DIRECT, "noise", *self.tables], inputs, strict=True)))
+        return torch.stack([column.float() for column in columns.values()] or [inputs[2][:, 0]])
+
+    def export(self) -> tuple[bytes, dict[str, Any]]:
+        """The ONNX graph, and a description of its tables and columns.
+
+        The tracing exporter is used because it takes a fifth of the time of the default one, and
+        does not load the compiler.
+        """
+        inputs = self._inputs(self._blank_batch())
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            columns = self._columns(inputs)
+            graph = io.BytesIO()
+            torch.onnx.export(
+                self,
+                tuple(inputs.values()),
+                graph,  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=["columns"],
+                dynamic_axes={name: {0: "n"} for name in inputs} | {"columns": {1: "n"}},
+                opset_version=18,
+                dynamo=False,
+            )
+        return graph.getvalue(), {
+            "tables": {name: table.fields for name, table in self.tables.items()},
+            "columns": {
+                n: "flag" if c.dtype == torch.bool else "number" for n, c in columns.items()
+            },
+            "left_out": {c: why for s in self.signals.values() for c, why in s.left_out().items()},
+        }
+
+    def _blank_batch(self, size: int = 3) -> Rows:
+        layout = self.layout
+        return {
+            "slots": np.zeros((size, layout.categorical), np.int64),
+            "tags": np.zeros((size, len(layout.fields) - layout.categorical, 1), np.int64),
+            "numbers": np.zeros((size, len(layout.numbers)), np.float32),
+            "facts": np.zeros((size, len(FACTS)), np.float32),
+            "given": np.zeros((size, len(self.config.tasks)), np.float32),
+            "position": np.zeros(size, np.int64),
+        }
+
+    def _inputs(self, batch: Rows) -> dict[str, Tensor]:
+        inputs = {name: torch.from_numpy(batch[name]).to(self.device) for name in _DIRECT}
+        inputs["noise"] = torch.rand(count(batch)).to(self.device)
+        return inputs | {name: t.read(batch, self.device) for name, t in self.tables.items()}
+
+    def _rank(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Any, Any]:
+        links, hidden, crossed = inputs["given"], None, None
+        if self.ranker:
+            own, hidden, crossed = self.ranker(
+                inputs["ranker"], inputs["numbers"], inputs["position"]
+            )
+            built_in = torch.from_numpy(self.ranker.built_in).to(self.device)
+            links = own if self.ranker.built_in.all() else torch.where(built_in, own, links)
+        return links, hidden, crossed
+
+    def _view(self, inputs: Mapping[str, Tensor], links: Any, hidden: Any, crossed: Any) -> View:
+        return View(
+            **{name: inputs[name] for name in ("slots", "numbers", "facts", "position", "noise")},
+            links=links,
+            embedded=inputs.get("ranker"),
+            crossed=crossed,
+            hidden=hidden,
+            tables={name: inputs[name] for name in self.tables if name != "ranker"},
+        )
+
+    def _columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        view = self._view(inputs, *self._rank(inputs))
+        columns = {
+            name: from_link(task.kind, view.links[:, index], torch)
+            for index, (name, task) in enumerate(self.config.tasks.items())
+            if not task.prediction
+        }
+        for signal in self.signals.values():
+            left_out = signal.left_out()
+            columns |= {name: c for name, c in signal(view).items() if name not in left_out}
+        return columns

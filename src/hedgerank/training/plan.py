@@ -1,0 +1,104 @@
+"""Which rows are learned together, in what order, and in what steps."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hedgerank.config import Config
+from hedgerank.logs.periods import days_of, merged, name_of
+from hedgerank.training.intake import FOLDS
+
+_FEWEST_PERIODS = 8  # merging leaves a small log about this many
+_FEWEST_STEPS = 256
+_SMALLEST_BATCH, _LARGEST_BATCH = 16, 1024
+_STRAY_SHARE = 0.001
+
+
+@dataclass(kw_only=True)
+class Stretch:
+    """One period of the loop: a period of the log, several small ones, or a fold."""
+
+    name: str
+    rows: int
+    parts: list[int]  # of the log's spool
+    candidates: list[int] = field(default_factory=list)  # parts of the candidates' spool
+    days: tuple[int, int] | None = None  # its first and last
+    next_day: int = 0  # on which the following period begins
+    batch_size: int = _LARGEST_BATCH
+    passes: int = 1
+
+
+def plan(
+    config: Config,
+    parts: Mapping[int, int],
+    candidates: Mapping[int, int],
+    *,
+    learned: int,
+    in_folds: bool,
+) -> list[Stretch]:
+    """The stretches for spooled parts with these sizes, after `learned` earlier rows."""
+    parts = {part: rows for part, rows in parts.items() if rows}
+    total = learned + sum(parts.values())
+    if in_folds:
+        stretches = [
+            Stretch(name=f"fold {part % FOLDS + 1}", rows=rows, parts=[part])
+            for part, rows in parts.items()
+        ]
+    else:
+        least = min(config.training.min_period_rows, max(1, total // _FEWEST_PERIODS))
+        stretches = _by_period(config, parts, least)
+    if config.log.time:
+        _date(config, stretches, parts)
+    for stretch in stretches:
+        learned += stretch.rows
+        stretch.batch_size = config.training.batch_size or _batch_size(stretch.rows, learned)
+        stretch.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
+    return _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
+
+
+def _batch_size(rows: int, learned: int) -> int:
+    """Small while the model is young, so that one pass over a small log makes enough steps."""
+    return max(_SMALLEST_BATCH, min(_LARGEST_BATCH, learned // _FEWEST_STEPS, rows // 16))
+
+
+def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:
+    sizes: Counter[int] = Counter()
+    for part, rows in parts.items():
+        sizes[part // FOLDS] += rows
+    stretches = []
+    for group in merged(sizes, least):
+        ends = dict.fromkeys(name_of(period, config.log.period) for period in (group[0], group[-1]))
+        stretches.append(
+            Stretch(
+                name=" to ".join(ends) if config.log.time else "update",
+                rows=sum(sizes[period] for period in group),
+                parts=[p for n in group for p in range(n * FOLDS, (n + 1) * FOLDS) if p in parts],
+            )
+        )
+    return stretches
+
+
+def _date(config: Config, stretches: list[Stretch], parts: Mapping[int, int]) -> None:
+    """A few rows dated well after all others are learned, but do not move the model's clock."""
+    length, periods = config.log.period, sorted(parts)
+    latest, after, few = max(parts, default=0) // FOLDS, 0, _STRAY_SHARE * sum(parts.values())
+    for part, earlier in zip(periods[:0:-1], periods[-2::-1], strict=True):
+        if (after := after + parts[part]) > few:
+            break
+        if days_of(part // FOLDS, length)[0] - days_of(earlier // FOLDS, length)[1] > 1:
+            latest = earlier // FOLDS
+    for stretch in stretches:
+        first, last = (min(latest, part // FOLDS) for part in (stretch.parts[0], stretch.parts[-1]))
+        stretch.days = days_of(first, length)[0], days_of(last, length)[1]
+        stretch.next_day = days_of(last + 1, length)[0]
+
+
+def _with_candidates(stretches: list[Stretch], parts: list[int]) -> list[Stretch]:
+    """Give candidates to the stretch that holds their time, and those with no time to all."""
+    if parts and not stretches:
+        return [Stretch(name="candidates", rows=0, parts=[], candidates=parts)]
+    for part in parts:
+        later = [s for s in stretches if max(s.parts) // FOLDS >= part // FOLDS]
+        for stretch in stretches if part // FOLDS == 0 else later[:1] or stretches[-1:]:
+            stretch.candidates.append(part)
+    return stretches

@@ -1,0 +1,208 @@
+"""`fit` and `update`: one path from a log, and perhaps a model, to a new snapshot."""
+
+import copy
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from hedgerank.config import Config
+from hedgerank.errors import ConfigError
+from hedgerank.features.encoder import Encoder
+from hedgerank.features.ledger import Ledger
+from hedgerank.features.reading import open_log, open_rows
+from hedgerank.logs.rows import Rows, nested, under
+from hedgerank.logs.spool import Spool
+from hedgerank.parallel import thread_count
+from hedgerank.store.snapshot import Snapshot
+from hedgerank.training import tables
+from hedgerank.training.intake import FOLDS, Intake, Redelivered
+from hedgerank.training.plan import Stretch, plan
+
+if TYPE_CHECKING:
+    import torch
+
+    from hedgerank.training.network import Network
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """What one `fit` or `update` is given."""
+
+    log: Any = None
+    candidates: Any = None
+    tables: Mapping[str, Any] = field(default_factory=dict)
+    redelivered: Redelivered = "refuse"
+    force: bool = False
+    threads: int | None = None
+    device: str = "cpu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned:
+    """What one `fit` or `update` did."""
+
+    version: str
+    changed: bool
+    rows: int  # learned, the late ones included
+    late_rows: int  # that belong to a period learned before
+    skipped_rows: int  # learned before
+    periods: int
+    seconds: float  # in the loop: encoding, history, honest predictions and learning
+    notes: list[str]
+
+
+def learn(config: Config, before: Snapshot | None, lesson: Lesson) -> tuple[Snapshot, Learned]:
+    """Run the loop on from `before`, or from nothing. `before` is never changed."""
+    return _Run(config, before, lesson).finish()
+
+
+class _Run:
+    def __init__(self, config: Config, before: Snapshot | None, lesson: Lesson) -> None:
+        self.config, self.before, self.lesson = config, before, lesson
+        self.threads = thread_count(lesson.threads)
+        self.sources = [] if lesson.log is None else open_log(config, lesson.log)
+        self.tables = tables.open_tables(config, lesson.tables, required=not before)
+        self.manifest: dict[str, Any] = (
+            copy.deepcopy(before.manifest)
+            if before
+            else {
+                "updates": -1,
+                "encoder": {"described": tables.described_by(config, self.tables)},
+                "attribute_digests": {},
+                "periods": [],
+            }
+        )
+        self.saved = before.arrays if before else {}
+        own = {name: array.copy() for name, array in under("encoder", self.saved).items()}
+        self.encoder = Encoder(config, self.manifest["encoder"], own)
+        self.ledgers = {name: Ledger(under(name, self.saved)) for name in ("ledger", "candidates")}
+        self.notes: list[str] = []
+
+    def finish(self) -> tuple[Snapshot, Learned]:
+        with Spool() as log, Spool() as candidates:
+            intake = self._read(log, candidates)
+            brought = self._bring_tables()
+            in_folds = not self.before and len(intake.times) == 1
+            learned = sum(record["rows"] for record in self.manifest["periods"])
+            stretches = plan(
+                self.config, log.sizes(), candidates.sizes(), learned=learned, in_folds=in_folds
+            )
+            if in_folds:
+                cause = (
+                    "Every row has the same time" if self.config.log.time else "There is no time"
+                )
+                self.notes.append(f"{cause}, so the log was cut into {FOLDS} seeded folds.")
+            if self.before and not stretches and not brought:
+                snapshot, seconds = self.before, 0.0
+            else:
+                snapshot, seconds = self._train(stretches, log, candidates)
+        self.notes += [
+            f"{c} is left out: {why}" for c, why in snapshot.manifest["graph"]["left_out"].items()
+        ]
+        return snapshot, Learned(
+            version=snapshot.version,
+            changed=snapshot is not self.before,
+            rows=sum(stretch.rows for stretch in stretches),
+            late_rows=intake.late,
+            skipped_rows=intake.skipped,
+            periods=len(stretches),
+            seconds=seconds,
+            notes=self.notes,
+        )
+
+    def _read(self, log: Spool, candidates: Spool) -> Intake:
+        parser, lesson = self.encoder.parser, self.lesson
+        if not self.before:
+            tables.check_supplied(self.encoder, self.sources, self.tables)
+        intake = Intake(parser, log, self.ledgers["ledger"], self.threads)
+        intake.read_log(self.sources, lesson.redelivered)
+        if not self.before:
+            intake.check_learnable(self.sources)
+        if lesson.candidates is not None:
+            others = Intake(parser, candidates, self.ledgers["candidates"], self.threads)
+            others.read_candidates(open_rows(self.config, lesson.candidates))
+        return intake
+
+    def _bring_tables(self) -> bool:
+        """Enter each table that differs from when it was last read. Returns whether any did."""
+        digests, brought = self.manifest["attribute_digests"], False
+        for role, sources in self.tables.items():
+            if role not in self.encoder.attributes:
+                self.notes.append(
+                    f"No feature comes from the table of {role}s: list its columns in [features]."
+                )
+                continue
+            digest = tables.digest(self.encoder, role, sources)
+            named = self.lesson.tables.get(role) is None  # by the config, and perhaps long ago
+            if digest not in (digests.get(role), named and digests.get(f"{role} file")):
+                tables.bring(self.encoder, role, sources, len(self.manifest["periods"]) + 1)
+                digests[role], brought = digest, True
+                self.notes += [f"Read a changed table of {role}s."] if self.before else []
+            digests |= {f"{role} file": digest} if named else {}
+        return brought
+
+    def _train(
+        self, stretches: list[Stretch], log: Spool, candidates: Spool
+    ) -> tuple[Snapshot, float]:
+        from hedgerank.training.loop import Loop
+        from hedgerank.training.network import Network
+
+        with _torch_for(self.threads, self.lesson.device) as device:
+            network = Network(self.config, self.encoder.layout, device)
+            if self.before:
+                network.restore(under("network", self.saved), self.manifest["signals"])
+            loop = Loop(
+                encoder=self.encoder,
+                network=network,
+                log=log,
+                candidates=candidates,
+                records=self.manifest["periods"],
+                guarded=bool(self.before) and not self.lesson.force,
+                threads=self.threads,
+            )
+            start = time.perf_counter()
+            loop.run(stretches)
+            seconds = time.perf_counter() - start
+            return self._snapshot(network), seconds
+
+    def _snapshot(self, network: "Network") -> Snapshot:
+        graph, description = network.export()
+        arrays: Rows = nested("encoder", self.encoder.state())
+        arrays |= nested("network", network.state(self.encoder.vocabulary.size))
+        for name, ledger in self.ledgers.items():
+            arrays |= nested(name, ledger.state())
+        manifest = self.manifest | {
+            "hedgerank": version("hedgerank"),
+            "updates": self.manifest["updates"] + 1,
+            "config": self.config.model_dump(mode="json"),
+            "encoder": self.encoder.notes,
+            "graph": description,
+            "signals": {name: signal.notes for name, signal in network.signals.items()},
+        }
+        text = json.dumps(manifest)
+        digest = hashlib.sha256(text.encode() + graph + arrays["ledger/deliveries"].tobytes())
+        name = f"{manifest['updates']}-{digest.hexdigest()[:10]}"
+        return Snapshot(json.loads(text) | {"version": name}, graph, arrays)
+
+
+@contextmanager
+def _torch_for(threads: int, device: str) -> Iterator["torch.device"]:
+    """Set torch up for the loop, and put the caller's settings back afterwards."""
+    import torch
+
+    if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
+        raise ConfigError(f'Device "{device}" is not available. Use "cpu", or "cuda" with a GPU.')
+    usual = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(4, threads - 1)))  # steps are too small to share further
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield torch.device(device)
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(usual)
