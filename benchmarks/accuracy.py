@@ -53,7 +53,8 @@ def lightgbm_auc(train: Rows, test: Rows, task: int, numbers: list[int]) -> floa
         )
         for rows in (train, test)
     )
-    y, cut, best = train["labels"][:, task], len(x) * 9 // 10, 0.0
+    x = np.ascontiguousarray(x)
+    y, cut, best = train["labels"][:, task].copy(), len(x) * 9 // 10, 0.0
     for leaves, most in itertools.product(LEAVES, MOST_CATEGORIES):
         keyed = range(x.shape[1] - len(numbers))
         categories = [column for column in keyed if len(np.unique(x[:, column])) <= most]
@@ -81,7 +82,8 @@ def main() -> None:
         ours = {row["task"]: row for row in measured.to_dicts()}
         train, test = encoded(model, split)
         numbers = model.scorer.encoder.layout.numbers
-        raw = [index for index, number in enumerate(numbers) if not number.history]
+        every = list(range(len(numbers)))
+        raw = [index for index in every if not numbers[index].history]
         for task in tasks:
             index = list(model.config.tasks).index(task)
             table.append(
@@ -90,7 +92,7 @@ def main() -> None:
                     "Task": task,
                     "hedgerank": f"{ours[task]['auc']:.4f}",
                     "LightGBM": f"{lightgbm_auc(train, test, index, raw):.4f}",
-                    "LightGBM with history": f"{lightgbm_auc(train, test, index, [*range(len(numbers))]):.4f}",
+                    "LightGBM with history": f"{lightgbm_auc(train, test, index, every):.4f}",
                 }
             )
         ratios = {task: row["mean_prediction"] / row["mean_label"] for task, row in ours.items()}

@@ -65,14 +65,14 @@ def fit(*, train: str, model: str, signals: bool, threads: int) -> dict[str, flo
 
     fitted = hedgerank.fit(logs.config(train, signals=signals), threads=threads)
     fitted.save(model)
-    return {"seconds": fitted.training_seconds}
+    return {"seconds": fitted.learned.seconds}
 
 
 def rank(*, model: str, test: str, count: int, threads: int) -> dict[str, float]:
     """The latency of `count` different requests to hedgerank."""
     import hedgerank
 
-    loaded = hedgerank.load(model, threads=threads)
+    loaded = hedgerank.load(model)
     return harness.latency(lambda request: loaded.rank(**request), logs.requests(test, count))
 
 

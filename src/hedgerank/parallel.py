@@ -29,7 +29,7 @@ def ahead(items: Iterable[Out], threads: int, depth: int = 2) -> Generator[Out, 
         return
     boxed = ([item] for item in items)
     with ThreadPoolExecutor(1) as pool:
-        coming = deque(pool.submit(next, boxed, []) for _ in range(depth))
+        coming: deque[Future[list[Out]]] = deque(pool.submit(next, boxed, []) for _ in range(depth))
         while box := coming.popleft().result():
             coming.append(pool.submit(next, boxed, []))
             yield box.pop()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import polars as pl
+import polars.selectors as cs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +54,15 @@ class Report:
         return iter(self.sections)
 
     def to_dict(self) -> dict[str, Any]:
-        """Each section's findings and tables as plain values, with None for NaN."""
+        """Each section's findings and tables as plain values, with None for what is not finite."""
         return {
             name: {"findings": section.findings}
-            | {key: table.fill_nan(None).to_dicts() for key, table in section.tables.items()}
+            | {key: _plain(table) for key, table in section.tables.items()}
             for name, section in self.sections.items()
         }
+
+
+def _plain(table: pl.DataFrame) -> list[dict[str, Any]]:
+    floats = cs.float()
+    finite = pl.when(floats.is_finite()).then(floats)
+    return table.with_columns(finite, cs.temporal().cast(pl.String)).to_dicts()

@@ -1,7 +1,7 @@
 """The command line: thin commands over the Python interface, which each imports when it runs."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
@@ -15,20 +15,19 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for place, command in enumerate(
-    (
-        demo.demo,
-        learning.init,
-        learning.fit,
-        learning.update,
-        using.score,
-        using.rank,
-        using.evaluate,
-        using.inspect,
-        learning.rollback,
-        ab.ab,
-    )
-):
+_COMMANDS: list[Callable[..., None]] = [
+    demo.demo,
+    learning.init,
+    learning.fit,
+    learning.update,
+    using.score,
+    using.rank,
+    using.evaluate,
+    using.inspect,
+    learning.rollback,
+    ab.ab,
+]
+for place, command in enumerate(_COMMANDS):
     app.command(command, sort_key=place)
 
 

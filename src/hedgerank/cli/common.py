@@ -34,7 +34,7 @@ def present(report: "Report", *, as_json: bool, page: Path | None = None) -> Non
 
         write_page(report, page)
     if as_json:
-        print(json.dumps(report.to_dict(), default=str))
+        print(json.dumps(report.to_dict()))
     else:
         from hedgerank.report.terminal import show
 

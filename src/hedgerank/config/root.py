@@ -7,8 +7,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from hedgerank.config.debias import Debias
 from hedgerank.config.sections import Activity, Features, Log, Ranker, Task, Training
+from hedgerank.config.serving import Serving
 from hedgerank.config.signal import SignalSection
+from hedgerank.config.uncertainty import Uncertainty
+from hedgerank.config.uplift import Uplift
 from hedgerank.errors import ConfigError, suggest
 from hedgerank.links import Kind
 from hedgerank.policy.policy import Policy
@@ -32,7 +36,11 @@ class Config(Table):
     tasks: dict[str, Task] = Field(default_factory=dict)
     ranker: Ranker = Field(default_factory=Ranker)
     training: Training = Field(default_factory=Training)
+    uncertainty: Uncertainty | None = None
+    debias: dict[str, Debias] = Field(default_factory=dict)
+    uplift: Uplift | None = None
     policy: Policy = Field(default_factory=Policy)
+    serving: Serving = Field(default_factory=Serving)
 
     @classmethod
     def read(cls, settings: Settings) -> Self:

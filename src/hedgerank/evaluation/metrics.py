@@ -58,7 +58,9 @@ def ndcg(gains: Array, scores: Array, groups: Array, top: int = 10) -> tuple[flo
 def calibration(labels: Array, predictions: Array, weight: Array, bins: int = 10) -> Array:
     """[bins, 3]: weight, mean prediction and mean label, by quantile of the prediction."""
     which = quantile_bins(predictions, bins)
-    sums = np.column_stack([np.bincount(which, weight * v) for v in (1, predictions, labels)])
+    sums: Array = np.column_stack(
+        [np.bincount(which, weight * v) for v in (1, predictions, labels)]
+    )
     sums = sums[sums[:, 0] > 0]
     sums[:, 1:] /= sums[:, :1]
     return sums

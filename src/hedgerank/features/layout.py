@@ -50,7 +50,7 @@ class Layout:
         self.fields = [*config.categorical, *features.tags]
         self.categorical = len(config.categorical)
         self.labelled = [name for name, task in config.tasks.items() if task.label]
-        keys = [(name,) for name in ids.values()]
+        keys: list[tuple[str, ...]] = [(name,) for name in ids.values()]
         keys += [tuple(map(config.column_of, key)) for key in features.history]
         self.history_keys = list(dict.fromkeys(keys))
         self._known_of = {role: {ids[role], *described.get(role, ())} for role in ids}

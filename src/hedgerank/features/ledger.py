@@ -5,7 +5,7 @@ order-independent digest, and each period a sketch: the smallest hashes of who s
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -120,6 +120,6 @@ class Ledger:
         self._periods[period] = total
 
 
-def _table(rows: list[tuple[int, ...]] | list[tuple[int, int, int]], width: int) -> Array:
+def _table(rows: Sequence[tuple[int, ...]], width: int) -> Array:
     wrapped = [[value & _ALL_BITS for value in row] for row in rows]
     return np.array(wrapped, np.uint64).reshape(-1, width).view(np.int64)

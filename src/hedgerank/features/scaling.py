@@ -17,7 +17,8 @@ class Scaler:
 
     def __init__(self, columns: int, saved: Array | None = None) -> None:
         self.state = np.zeros((2, columns, 1)) if saved is None else saved
-        self._centre, self._per_spread = self.state
+        self._centre: Array = self.state[0]
+        self._per_spread: Array = self.state[1]
 
     def fit(self, numbers: Array) -> None:
         """Fix the scale of each column, a row of `numbers`, that has none yet."""

@@ -68,7 +68,7 @@ class Ranker(nn.Module):
 
     def _count_positions(self, position: Array) -> None:
         counts = np.bincount(position, minlength=1 + POSITIONS)
-        self.position_share += torch.from_numpy(counts).to(self.position_share)
+        self.position_share.add_(torch.from_numpy(counts).to(self.position_share))
 
     def _step(self, rows: Rows) -> Tensor:
         numbers, position, labels, weight = (

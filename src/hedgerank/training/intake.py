@@ -53,7 +53,8 @@ class Intake:
                 found = f"is {values.pop():g} in every row" if values else "is missing in every row"
                 raise DataError(
                     f'{names(sources)}: the label of task "{name}", "{task.label}", {found}. A '
-                    "ranker needs both outcomes: log what was shown and ignored too, or fix the label."
+                    "ranker needs more than one outcome: log the impressions that were ignored "
+                    "too, or fix the label."
                 )
 
     def _read(

@@ -19,7 +19,7 @@ _FACTOR = 3
 
 def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
     """For each task with labels, how well predictions made before the period did on it."""
-    measured = {}
+    measured: dict[str, Record] = {}
     for index, (name, kind) in enumerate(config.kinds.items()):
         labels, link, weight = sample["labels"][:, index], links[:, index], sample["weight"]
         known = ~np.isnan(labels) & ~np.isnan(link) & (weight > 0)

@@ -25,7 +25,7 @@ _DIRECT = ("slots", "numbers", "facts", "given", "position")  # graph inputs tak
 
 @contextmanager
 def seeded(*parts: int | str) -> Iterator[np.random.Generator]:
-    """Random numbers that depend on these parts alone, in torch too, so no part disturbs another."""
+    """Random numbers, in torch too, that depend on these values alone and disturb no others."""
     rng = np.random.default_rng(
         [zlib.crc32(p.encode()) if isinstance(p, str) else p for p in parts]
     )
