@@ -174,8 +174,8 @@ class Training(Table):
     """`[training]`: how the loop learns."""
 
     seed: NonNegativeInt = 0
-    learning_rate: PositiveFloat = 0.003
-    embedding_rate: PositiveFloat = 0.05
+    learning_rate: PositiveFloat = 0.004
+    embedding_rate: PositiveFloat = 0.07
     batch_size: PositiveInt | None = None
     min_period_rows: PositiveInt = 2048
     sample_rows: PositiveInt = 65_536

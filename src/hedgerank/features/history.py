@@ -8,7 +8,7 @@ from hedgerank.features.vocabulary import UNKNOWN, distinct
 from hedgerank.links import Kind
 from hedgerank.logs.rows import Array, Rows, grown
 
-_PRIOR_ROWS = 8  # a key's rate is shrunk as if it also had this many average rows
+_PRIOR_ROWS = 12  # a key's rate is shrunk as if it also had this many average rows
 
 
 class History:

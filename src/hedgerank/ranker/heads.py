@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hedgerank.links import Kind, to_link
 from hedgerank.logs.rows import Array
 
+_RAREST = 0.1  # a binary label counts as having at least this spread
 _STEEPEST = 50  # in the label's standard deviations: one absurd label cannot wreck the weights
 
 
@@ -16,7 +17,8 @@ class Targets(nn.Module):
     """Puts outputs near 0 on each task's link scale, and says how far off they are.
 
     Every loss is least at the label's mean: log loss, Poisson deviance and squared error. All
-    have the slope (prediction − label) on the link scale.
+    have the slope (prediction − label) on the link scale, which is divided by the label's spread
+    so that a rare outcome has its say in the shared layers.
     """
 
     def __init__(self, kinds: Sequence[Kind]) -> None:
@@ -36,7 +38,8 @@ class Targets(nn.Module):
             mean = np.average(values, weights=weight[known])
             spread = np.sqrt(np.average((values - mean) ** 2, weights=weight[known]))
             if kind == "binary":
-                mean, spread = (mean * len(values) + 0.5) / (len(values) + 1), 0.5
+                mean = (mean * len(values) + 0.5) / (len(values) + 1)
+                spread = max(spread, _RAREST)
             self.offset[task] = float(to_link(kind, mean))
             self.scale[task] = float(spread) if kind == "real" else 1.0
             self.per_unit[task] = float(0.5 / spread)

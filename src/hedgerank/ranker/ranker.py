@@ -16,7 +16,11 @@ _READS = ("slots", "tags", "numbers", "labels", "weight", "position")
 
 
 class Ranker(nn.Module):
-    """Predicts every task on its link scale. A task with a logged score teaches it nothing."""
+    """Predicts every task on its link scale. A task with a logged score teaches it nothing.
+
+    A linear path runs from the numbers to the outputs, so that a rate from the history is put to
+    use within a few steps.
+    """
 
     def __init__(self, config: Config, layout: Layout, device: torch.device) -> None:
         super().__init__()
@@ -30,6 +34,7 @@ class Ranker(nn.Module):
             self.width, dormant, shape.cross_layers, shape.cross_rank, shape.hidden
         )
         self.head = nn.Linear(shape.hidden[-1], len(config.tasks))
+        self.wide = nn.Parameter(torch.zeros(len(layout.numbers), len(config.tasks)))
         self.targets = Targets(list(config.kinds.values()))
         self.position = nn.Parameter(torch.zeros(1 + POSITIONS, len(config.tasks)))
         self.position_share = nn.Buffer(torch.zeros(1 + POSITIONS))
@@ -43,7 +48,8 @@ class Ranker(nn.Module):
         """Links [n, tasks], the last hidden layer, and the output of the cross layers."""
         crossed = self.body.cross(torch.cat([embedded.flatten(1), numbers], 1))
         hidden = self.body(crossed)
-        return self.links(self.head(hidden), position), hidden, crossed
+        outputs = torch.addmm(self.head(hidden), numbers, self.wide, alpha=2)
+        return self.links(outputs, position), hidden, crossed
 
     def links(self, outputs: Tensor, position: Tensor) -> Tensor:
         """A head's outputs as links. Position 0, "left out", stands for the log's average one."""

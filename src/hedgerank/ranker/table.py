@@ -65,7 +65,7 @@ class SparseTable:
         self.rows[UNKNOWN] = 0
 
 
-_INERTIA = np.float32(1e-3)  # keeps an id's first, faint gradient from moving it a whole step
+_INERTIA = np.float32(0.3)  # keeps an id's first, faint gradient from moving it a whole step
 
 
 def _add_up(rows: Tensor, which: Tensor, size: int) -> Tensor:
