@@ -1,7 +1,32 @@
 """The config of the server."""
 
-from hedgerank.schema import Table
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from hedgerank.policy.policy import Policy
+from hedgerank.schema import Names, Table
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Arm(Table):
+    """`[serving.arms.NAME]`: a share of the users, and their policy if it is not the usual one."""
+
+    share: PositiveFloat = 1.0
+    policy: Policy | None = None
 
 
 class Serving(Table):
-    """`[serving]`."""
+    """`[serving]`: experiments, what is logged, and the limits on a request."""
+
+    arms: dict[Annotated[str, Field(min_length=1)], Arm] = Field(default_factory=dict)
+    salt: str = ""  # another one deals the users out afresh
+    flip: float = Field(default=0.05, ge=0, le=0.5)  # the chance that a suppression is reversed
+    shuffle: Share = 0.0  # of requests, which are ordered at random
+    sample: Share = 0.1  # of all candidates, which are logged even if they are not returned
+    also_log: Names = Field(default_factory=list)  # fields of a request that are no features
+    wait_minutes: float = Field(default=60.0, gt=0, le=30 * 24 * 60)  # for a request's feedback
+    max_body_bytes: PositiveInt = 8 << 20
+    max_candidates: PositiveInt = 10_000
+    max_text: PositiveInt = 10_000  # characters in one value

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Annotated, Self
 
 import numpy as np
@@ -26,11 +28,32 @@ class Ranking:
     score: Scores  # for each candidate
     parts: dict[str, Scores]  # each term's and step's part in the score; they add up to it
     dropped: dict[str, Mask]  # for each step that can drop candidates, those that it did
+    propensity: Scores | None = None  # of being kept, where `Flips` left that to chance; else NaN
 
     def first(self, top: int | None) -> tuple[Array, Array]:
         """`order` and `rank`, cut to the first `top` places of each request."""
         wanted = slice(None) if top is None else self.rank <= top
         return self.order[wanted], self.rank[wanted]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flips:
+    """Reverse each decision to withhold or to show with some chance, independently of the others.
+
+    Only candidates that would be in the first `top` places if nothing were withheld take part. That
+    set does not depend on any flip, so a page's reward is fair evidence about each of them.
+    """
+
+    chance: float
+    top: int | None
+    rng: np.random.Generator
+
+    def apply(self, withheld: Mask, among: Array) -> tuple[Mask, Scores]:
+        """The decisions after flipping some of those `among`, and each one's chance to be shown."""
+        propensity, flipped = np.full(len(withheld), np.nan), withheld.copy()
+        propensity[among] = np.where(withheld[among], self.chance, 1 - self.chance)
+        flipped[among] ^= self.rng.random(len(among)) < self.chance
+        return flipped, propensity
 
 
 class Policy(Table):
@@ -58,7 +81,11 @@ class Policy(Table):
         return list(dict.fromkeys([*self.numbers(), *others]))
 
     def rank(
-        self, columns: Mapping[str, Array], request: Array, kinds: Mapping[str, Kind]
+        self,
+        columns: Mapping[str, Array],
+        request: Array,
+        kinds: Mapping[str, Kind],
+        flips: Flips | None = None,
     ) -> Ranking:
         """Order the candidates of each request. Ties keep the order of the input."""
         parts = {
@@ -73,22 +100,46 @@ class Policy(Table):
             score=sum(parts.values(), np.zeros(len(request))),
             kept=np.ones(len(request), bool),
         )
-        dropped, limits = {}, []
+        dropped, limits, withholding = {}, [], {}
         for number, step in enumerate(self.steps, 1):
             name, applies = f"step{number}.{step.do}", holds(step.when, candidates)
             parts[name] = np.where(applies, _missing_as_zero(step.change(candidates)), 0)
             candidates.score = candidates.score + parts[name]
             if (drops := step.drops(candidates, applies & candidates.kept)) is not None:
                 dropped[name] = drops & applies & candidates.kept
-                candidates.kept = candidates.kept & ~dropped[name]
+                if step.withholds:
+                    withholding[name] = applies
+                else:
+                    candidates.kept = candidates.kept & ~dropped[name]
             if isinstance(step, Limit):
                 limits.append((step, applies))
-        order = np.lexsort((-candidates.score, request))
-        order = order[candidates.kept[order]]
-        if limits and len(order):
-            order = within_limits(order, limits, candidates)
-        rank = places_in_runs(request[order]) + 1
-        return Ranking(order=order, rank=rank, score=candidates.score, parts=parts, dropped=dropped)
+        by_score = np.lexsort((-candidates.score, request))
+
+        def ordered(kept: Mask) -> tuple[Array, Array]:
+            order = by_score[kept[by_score]]
+            if limits and len(order):
+                order = within_limits(order, limits, candidates)
+            return order, places_in_runs(request[order]) + 1
+
+        kept, propensity = candidates.kept, None
+        if withholding:
+            withheld = reduce(or_, (dropped[name] for name in withholding)) & kept
+            if flips:
+                order, rank = ordered(kept)
+                order = order[rank <= (flips.top or len(order))]
+                among = order[reduce(or_, withholding.values())[order]]
+                withheld, propensity = flips.apply(withheld, among)
+            dropped |= {name: dropped[name] & withheld for name in withholding}
+            kept = kept & ~withheld
+        order, rank = ordered(kept)
+        return Ranking(
+            order=order,
+            rank=rank,
+            score=candidates.score,
+            parts=parts,
+            dropped=dropped,
+            propensity=propensity,
+        )
 
 
 def _missing_as_zero(column: Array) -> Scores:

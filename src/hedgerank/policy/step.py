@@ -1,7 +1,7 @@
 """The frame that every policy step fills in."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -16,7 +16,12 @@ class Step(Table):
 
     It overrides `change` to move scores or `drops` to remove candidates, and `numbers` or
     `categories` to name the columns that it reads. The policy takes care of `when`.
+
+    A step that `withholds` needs live evidence about its own drops. They take effect after every
+    other step's, and the server reverses a few of them at random, in both directions.
     """
+
+    withholds: ClassVar[bool] = False
 
     do: str
     when: dict[str, Condition] = Field(default_factory=dict)

@@ -9,7 +9,7 @@ import numpy as np
 from hedgerank.errors import ConfigError, RefusedError
 from hedgerank.features.requests import Request
 from hedgerank.logs.rows import Array, Rows
-from hedgerank.policy.policy import Policy, Ranking
+from hedgerank.policy.policy import Flips, Policy, Ranking
 from hedgerank.scoring.scorer import Scored, Scorer
 
 
@@ -57,19 +57,23 @@ class Decider:
         full = {n: c if len(c) == size else c.repeat(size, axis=0) for n, c in rows.items()}
         return scored.columns | full
 
-    def rank(self, inputs: Rows, request: Array) -> Ranking:
+    def rank(self, inputs: Rows, request: Array, flips: Flips | None = None) -> Ranking:
         """Order the candidates of requests that are numbered from 0."""
-        return self.policy.rank(inputs, request, self.scorer.config.kinds)
+        return self.policy.rank(inputs, request, self.scorer.config.kinds, flips)
 
     def answer(
-        self, user: Any, candidates: Sequence[Any], context: Mapping[str, Any] | None = None
+        self,
+        user: Any,
+        candidates: Sequence[Any],
+        context: Mapping[str, Any] | None = None,
+        flips: Flips | None = None,
     ) -> Answer:
         """Rank one request, which has at least one candidate."""
         request = Request(self.scorer.encoder.parser, user, candidates, context or {})
         size, rows = len(candidates), request.rows(self.extra_keys)
         rows["@index"] = np.arange(size)  # so that the size is known even if all fields are shared
         scored = self.scorer.score(rows)
-        ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64))
+        ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64), flips)
         return Answer(request.items(), scored, ranking)
 
 
