@@ -36,6 +36,7 @@ class Lesson:
     log: Any = None
     candidates: Any = None
     tables: Mapping[str, Any] = field(default_factory=dict)
+    bookmarks: Rows = field(default_factory=dict)  # how far growing logs have now been read
     redelivered: Redelivered = "refuse"
     force: bool = False
     threads: int | None = None
@@ -176,6 +177,7 @@ class _Run:
         arrays |= nested("network", network.state(self.encoder.vocabulary.size))
         for name, ledger in self.ledgers.items():
             arrays |= nested(name, ledger.state())
+        arrays |= nested("bookmarks", under("bookmarks", self.saved) | self.lesson.bookmarks)
         manifest = self.manifest | {
             "hedgerank": version("hedgerank"),
             "updates": self.manifest["updates"] + 1,
