@@ -55,6 +55,7 @@ class Period:
     view: Callable[[Rows], View]  # any batch, through the weights as they are now
     honest: View | None  # of `sample`, by the model as it stood before the period
     candidates: Rows | None = None  # for `calibrate`: a capped batch of logged candidates
+    last: bool = False  # for `calibrate`: this `fit` or `update` ends with it
 
     @cached_property
     def rescored(self) -> View | None:

@@ -93,7 +93,7 @@ class Loop:
                 self._each_signal(periods, "observe")
             if piece.closes or piece.batch is None:
                 for period in periods.values():
-                    period.candidates = piece.batch
+                    period.candidates, period.last = piece.batch, stretch.last
                 self._each_signal(periods, "calibrate")
                 return
             self._each_signal(periods, "learn", piece.batch, self._train(stretch, piece.batch))

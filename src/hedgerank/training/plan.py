@@ -26,6 +26,7 @@ class Stretch:
     next_day: int = 0  # on which the following period begins
     batch_size: int = _LARGEST_BATCH
     passes: int = 1
+    last: bool = False  # of its `fit` or `update`
 
 
 def plan(
@@ -53,7 +54,10 @@ def plan(
         learned += stretch.rows
         stretch.batch_size = config.training.batch_size or _batch_size(stretch.rows, learned)
         stretch.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
-    return _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
+    stretches = _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
+    for stretch in stretches[-1:]:
+        stretch.last = True
+    return stretches
 
 
 def _batch_size(rows: int, learned: int) -> int:
