@@ -1,0 +1,152 @@
+"""What a branch knows of a row: the ranker's embeddings, or embeddings of its own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerank.config.debias import Debias
+from hedgerank.features.layout import FACTS, POSITIONS
+from hedgerank.features.vocabulary import UNKNOWN
+from hedgerank.logs.rows import Array, Rows, concat, count, take
+from hedgerank.ranker.optimiser import Adam
+from hedgerank.ranker.table import SparseTable
+from hedgerank.signals.base import Context, Period, View
+from hedgerank.signals.debias.branch import Branch
+
+_BLOCK = 4096  # rows rescored at a time
+_RATE, _EMBEDDING_RATE = 0.003, 0.1
+
+
+class Inputs(nn.Module):
+    """The given features of a branch, and the prediction that it describes."""
+
+    blank: Rows  # the columns that `remember` gives, with no rows
+
+    def __init__(self, section: Debias, context: Context) -> None:
+        super().__init__()
+        self.config, self.device = context.config, context.device
+        self.selection = context.layout.select(section.given)
+        self.task = list(self.config.tasks).index(section.task)
+        embedded = len(self.selection.fields) * self.config.ranker.dimension
+        self.width = embedded + len(self.selection.numbers)
+        self.tables: dict[str, SparseTable] = {}
+        self._picks = torch.eye(len(context.layout.numbers), device=self.device)
+        self._picks = self._picks[:, self.selection.numbers]
+
+    def forward(self, view: View) -> tuple[Tensor, Tensor]:
+        """The features [n, width], and the links [n] with the position left out."""
+        raise NotImplementedError
+
+    def remember(self, period: Period, batch: Rows) -> Rows:
+        """What to keep of a batch, so that `recall` can give its rows later."""
+        raise NotImplementedError
+
+    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
+        """As `forward`, for kept rows."""
+        raise NotImplementedError
+
+    def forget(self, kept: Iterator[Rows], slots: Array) -> None:
+        """Make kept rows independent of slots that will stand for other ids."""
+
+    def _joined(self, embedded: Tensor | None, numbers: Tensor) -> Tensor:
+        parts = [] if embedded is None else [embedded.flatten(1)]
+        if self.selection.numbers:
+            parts.append(numbers @ self._picks)  # ONNX Runtime gathers single columns slowly
+        return torch.cat(parts, 1)
+
+
+class Borrowed(Inputs):
+    """For a built-in task. Kept rows are scored again, since the ranker moves on."""
+
+    def __init__(self, section: Debias, context: Context) -> None:
+        super().__init__(section, context)
+        assert context.ranker is not None
+        self._ranker_links = context.ranker.links
+        self._fields = torch.tensor(self.selection.fields, dtype=torch.int64, device=self.device)
+        types = {"slots": np.int32, "tags": np.int32, "numbers": np.float16, "weight": np.float32}
+        self.blank = {name: np.zeros(0, dtype) for name, dtype in types.items()}
+
+    def forward(self, view: View) -> tuple[Tensor, Tensor]:
+        assert view.embedded is not None
+        embedded = view.embedded.index_select(1, self._fields) if self.selection.fields else None
+        links = view.links[:, self.task]
+        if self.config.log.position:
+            links = links - self._position_bias().index_select(0, view.position)
+        return self._joined(embedded, view.numbers), links
+
+    def remember(self, period: Period, batch: Rows) -> Rows:
+        return batch
+
+    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
+        blocks = (take(kept, slice(at, at + _BLOCK)) for at in range(0, count(kept), _BLOCK))
+        inputs, links = zip(*(self(period.view(self._batch(b))) for b in blocks), strict=True)
+        return torch.cat(inputs), torch.cat(links)
+
+    def forget(self, kept: Iterator[Rows], slots: Array) -> None:
+        for column in (rows[name] for rows in kept for name in ("slots", "tags")):
+            column[np.isin(column, slots)] = UNKNOWN
+
+    def _batch(self, kept: Rows) -> Rows:
+        size = count(kept)
+        return {
+            "slots": kept["slots"].astype(np.int64),
+            "tags": kept["tags"].astype(np.int64),
+            "numbers": kept["numbers"].astype(np.float32),
+            "facts": np.zeros((size, len(FACTS)), np.float32),
+            "given": np.zeros((size, len(self.config.tasks)), np.float32),
+            "position": np.zeros(size, np.int64),
+        }
+
+    def _position_bias(self) -> Tensor:
+        outputs = torch.zeros(1 + POSITIONS, len(self.config.tasks), device=self.device)
+        links = self._ranker_links(outputs, torch.arange(1 + POSITIONS, device=self.device))
+        return links[:, self.task] - links[0, self.task]
+
+
+class Own(Inputs):
+    """For a logged score. Embeddings learn from every row, through a network used for that alone.
+
+    A row is kept with its embeddings from just before they learned it. Later ones would know the
+    row's own score, and make every cohort look narrower than it is.
+    """
+
+    def __init__(self, name: str, section: Debias, context: Context) -> None:
+        super().__init__(section, context)
+        self._key = f"{name}.embeddings"
+        types = {"inputs": np.float16, "links": np.float32, "weight": np.float32}
+        self.blank = {name: np.zeros(0, dtype) for name, dtype in types.items()}
+        if fields := self.selection.fields:
+            table = SparseTable(self.config.ranker.dimension, fields, _EMBEDDING_RATE)
+            self.tables = {"embeddings": table}
+            self.tutor = Branch(self.width, section.hidden).to(self.device)
+            self.optimiser = Adam(self.tutor.parameters(), _RATE)
+
+    def forward(self, view: View) -> tuple[Tensor, Tensor]:
+        return self._joined(view.tables.get(self._key), view.numbers), view.links[:, self.task]
+
+    def remember(self, period: Period, batch: Rows) -> Rows:
+        rows = {name: batch[name] for name in ("slots", "tags", "numbers", "weight")}
+        rows["links"] = batch["given"][:, self.task]
+        rows = take(rows, np.isfinite(rows["links"]))
+        if not self.tables or not count(rows):
+            return rows | {"inputs": rows["numbers"][:, self.selection.numbers]}
+        if not self.optimiser.steps:
+            self.tutor.set_scale(torch.from_numpy(rows["links"]))
+        starts = range(0, count(rows), period.batch_size)
+        with self.optimiser.learning(horizon=1):
+            return concat([self._learn(take(rows, slice(n, n + starts.step))) for n in starts])
+
+    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
+        return self._tensor(kept["inputs"].astype(np.float32)), self._tensor(kept["links"])
+
+    def _learn(self, rows: Rows) -> Rows:
+        table = self.tables["embeddings"]
+        embedded = table.read(rows, self.device).requires_grad_()
+        inputs, links = self._joined(embedded, self._tensor(rows["numbers"])), rows["links"]
+        table.step(rows, *self.tutor.step(self.optimiser, inputs, self._tensor(links), [embedded]))
+        return {"inputs": inputs.detach().cpu().numpy(), "links": links, "weight": rows["weight"]}
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -1,0 +1,109 @@
+"""A debias branch in the loop: keep recent rows, and fit to what the model now makes of them."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hedgerank.links import from_link
+from hedgerank.logs.rows import Array, Rows, count, take
+from hedgerank.signals.base import Context, Period, Signal, View
+from hedgerank.signals.debias.branch import Branch
+from hedgerank.signals.debias.inputs import Borrowed, Own
+from hedgerank.signals.debias.window import Window
+
+_ENOUGH_CANDIDATES = 2_000  # fewer describe a cohort worse than many shown rows do
+
+
+def build(name: str, context: Context) -> Signal:
+    """The signal of `[debias.NAME]`."""
+    return Debiaser(name, context)
+
+
+class Debiaser(Signal):
+    """Nothing in training reads the branch, so it is fitted once, when a run's last period ends.
+
+    It is fitted afresh each time, and so follows the ranker and the traffic with no lag.
+    """
+
+    def __init__(self, name: str, context: Context) -> None:
+        super().__init__(name)
+        config = context.config
+        self.section = section = config.debias[name]
+        self.kind, self.columns = config.kinds[section.task], section.columns(name, config)
+        self.logged = bool(config.tasks[section.task].prediction)
+        self.inputs = Own(name, section, context) if self.logged else Borrowed(section, context)
+        self.tables = self.inputs.tables
+        self.branch = self._new_branch()
+        self.shown = Window(section.rows, self.inputs.blank)
+        self.candidates = Window(section.rows, self.inputs.blank)
+        self.notes = {"fitted_on": "shown", "rows": 0, "periods_without_candidates": 0}
+
+    def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
+        if self.logged and self.notes["fitted_on"] == "shown":
+            self._add(self.shown, period, take(batch, batch["@impression"]))
+
+    def calibrate(self, period: Period) -> None:
+        notes = self.notes
+        if period.sample and not self.logged and notes["fitted_on"] == "shown":
+            self._add(self.shown, period, period.sample)
+        if period.candidates and self.section.fit_on == "candidates":
+            weight = np.ones(count(period.candidates), np.float32)
+            self._add(self.candidates, period, period.candidates | {"weight": weight})
+            notes["periods_without_candidates"] = 0
+            if len(self.candidates) >= max(1, min(_ENOUGH_CANDIDATES, len(self.shown))):
+                notes["fitted_on"] = "candidates"
+                self.shown.clear()
+        elif notes["fitted_on"] == "candidates":
+            notes["periods_without_candidates"] += 1
+        if period.last:
+            self._fit(period)
+
+    def forget(self, slots: Array) -> None:
+        for window in (self.shown, self.candidates):
+            self.inputs.forget(window.parts(), slots)
+
+    def left_out(self) -> dict[str, str]:
+        reason = f'no row so far has a score for task "{self.section.task}".'
+        return {} if self.notes["rows"] else dict.fromkeys(self.columns, reason)
+
+    def forward(self, view: View) -> dict[str, Tensor]:
+        branch, (inputs, links) = self.branch, self.inputs(view)
+        cohort, standard = branch(inputs), branch.standardise(links)
+        z = branch.z(cohort, standard)[0]
+        mean, sd = branch.centre + branch.scale * cohort.mean[0], branch.scale * cohort.sd[0]
+        residual = links - mean
+        columns = [0.5 * torch.erf(z * math.sqrt(0.5)) + 0.5, z, mean, sd, residual / sd]
+        if self.kind == "amount":
+            columns.append(from_link("amount", residual, torch))
+        elif self.kind == "binary":
+            columns.append(from_link("binary", links, torch) / from_link("binary", mean, torch))
+        return dict(zip(self.columns, columns, strict=True))
+
+    def _add(self, window: Window, period: Period, batch: Rows) -> None:
+        window.add(self.inputs.remember(period, batch))
+
+    def _fit(self, period: Period) -> None:
+        windows = {"shown": self.shown.read(), "candidates": self.candidates.read()}
+        kept = windows[self.notes["fitted_on"]]
+        if not kept["weight"].any():
+            return
+        self.branch = self._new_branch()
+        with torch.no_grad():
+            self.branch.fit(*self.inputs.recall(period, _by_weight(kept)))
+        self.notes["rows"] = count(kept)
+
+    def _new_branch(self) -> Branch:
+        squared = self.section.variance_loss == "squared"
+        branch = Branch(self.inputs.width, self.section.hidden, squared=squared)
+        return branch.to(self.inputs.device)
+
+
+def _by_weight(rows: Rows) -> Rows:
+    """As many rows again, each repeated in proportion to its weight."""
+    if (weight := rows["weight"]).min() == weight.max():
+        return rows
+    reached = weight.cumsum(dtype=np.float64)
+    marks = (np.arange(len(weight)) + 0.5) * reached[-1] / len(weight)
+    return take(rows, np.searchsorted(reached, marks))
