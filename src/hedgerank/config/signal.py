@@ -10,7 +10,7 @@ from hedgerank.schema import Table
 if TYPE_CHECKING:
     from hedgerank.config import Config
 
-Domain = Literal["binary", "amount", "real", "chance", "key"]
+Domain = Literal["binary", "amount", "real", "chance", "key", "name"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class LogColumn:
 
     name: str  # in `Rows`; begins with "@"
     source: str | float  # a column, a SQL expression or a constant
-    domain: Domain  # 0 or 1; at least 0; finite; in [0, 1]; an id
+    domain: Domain  # 0 or 1; at least 0; finite; in [0, 1]; an id; text to print, blank if absent
     purpose: str  # for messages, such as 'task "click"'
     advice: str = ""  # what to do about a value outside the domain
     outcome: bool = False  # may be missing, and must not be made of features alone

@@ -41,7 +41,7 @@ class Delivery:
 def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int, Delivery]]:
     """A chunk of a log, summed up by period."""
     ids = list(parser.config.log.ids.values())
-    stable = [name for name in rows if rows[name].dtype != np.float32]  # text vectors are not
+    stable = [name for name in rows if rows[name].dtype.char not in "fS"]  # no text or vectors
     own = [name for name in stable if name in parser.types and name not in parser.described]
     identity = [*(ids if ids and "@time" in rows else own), *({"@time"} & set(rows))]
     identities, digests = fingerprints(rows, identity or stable), fingerprints(rows, stable)

@@ -22,6 +22,7 @@ Type = Literal["key", "number", "tags", "text", "time"]
 CREATED = "@created"  # when the item appeared, in epoch milliseconds
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
+_NAME = "S48"  # a name is kept as its first bytes of UTF-8
 _WANTS: dict[Domain, str] = {
     "binary": "0 or 1",
     "amount": "a finite number of at least 0",
@@ -161,6 +162,8 @@ def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, s
 def _require(source: Source, column: LogColumn) -> list[str]:
     if source.has(column.name):  # as in the server's log, which can state what an expression meant
         return [column.name]
+    if column.domain == "name":
+        return [str(column.source)]
     names = source.needs(column.source) if isinstance(column.source, str) else []
     for name in names:
         source.require(name, column.purpose)
@@ -173,10 +176,18 @@ def _logged(chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
         return np.full(len(chunk), float(source))
     if column.domain == "key":
         return keys_of(chunk.text(source))
+    if column.domain == "name":
+        return _bytes(chunk.text(source)) if chunk.has(source) else np.zeros(len(chunk), _NAME)
     values = chunk.numbers(source, column.purpose)
     if fault := outside(column, values, may_lack=may_lack):
         raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
     return values
+
+
+def _bytes(texts: pl.Series) -> Array:
+    distinct = texts.fill_null("").unique()
+    places = texts.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
+    return np.array(distinct.cast(pl.Binary).to_list(), _NAME).take(places)
 
 
 def _prediction_columns(config: Config) -> Iterator[LogColumn]:
