@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from hedgerank.errors import ConfigError
-from hedgerank.signals.uplift.baselines import Groups, average_reward, zero_threshold
+from hedgerank.signals.uplift.arrays import Groups
+from hedgerank.signals.uplift.baselines import average_reward, zero_threshold
 
 
 def test_the_zero_threshold_suppresses_only_negative_estimates():

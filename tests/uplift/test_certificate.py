@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from hedgerank.errors import DataError
-from hedgerank.signals.uplift import certificate
-from hedgerank.signals.uplift.certificate import Assignment, Evidence, certify, check_assignment
+from hedgerank.signals.uplift import Evidence, assignment, certify, check_assignment
+from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.simulation.trial import trial
 
 
@@ -100,7 +100,7 @@ def test_tied_estimates_stay_on_their_side_of_the_threshold_after_rounding(log):
         ([1, 0], [0.5, np.nan], "nan at index 1"),
         ([1, 2], 0.5, "0 or 1"),
         ([1, 1], 0.5, "Every randomised row was shown"),
-        ([1, 0], 1, "index 1 has shown = 0"),
+        ([1, 0], 1, "1 of 2 rows .* shown = 0"),
         ([1, 0], [1, 0], "No row was randomised"),
         ([1, 0] * 500, 0.95, "50.0% of 1,000 rows were shown, but their propensity says 95.0%"),
         ([1, 0] * 500, [0.1, 0.9] * 500, "100.0% of 500 rows"),
@@ -124,7 +124,7 @@ def test_units_that_return_more_when_shown_raise_no_alarm():
 
 @pytest.mark.parametrize("users", [None, 300])
 def test_chunks_add_up_to_the_whole_in_bounded_memory(users, monkeypatch):
-    monkeypatch.setattr(certificate, "MAX_UNITS", 100)
+    monkeypatch.setattr(assignment, "MAX_UNITS", 100)
     log = trial(3000, users=users)
 
     def sums(rows):

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hedgerank.signals.uplift.certificate import Evidence
 from hedgerank.signals.uplift.curves import gain_by_group, qini, uplift_by_decile
+from hedgerank.signals.uplift.evidence import Evidence
 from hedgerank.simulation.trial import trial
 
 

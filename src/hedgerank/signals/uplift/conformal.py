@@ -20,7 +20,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hedgerank.errors import ConfigError, DataError, suggest
-from hedgerank.signals.uplift.baselines import Flags, Floats, Groups, Thresholds, numbers
+from hedgerank.signals.uplift.arrays import Flags, Floats, Groups, check_alpha, numbers
+from hedgerank.signals.uplift.baselines import Thresholds
 
 Variant = Literal["1-alpha", "1-beta", "M-alpha", "M-beta", "F-alpha", "F-beta"]
 Prediction = Literal["main", "mean", "median"]
@@ -145,12 +146,6 @@ def conformal_quantile(scores: Floats, alpha: float, *, upper: bool = False) -> 
         return -np.inf
     place = len(scores) - rank if upper else rank - 1
     return float(np.partition(scores, place)[place])
-
-
-def check_alpha(alpha: float) -> None:
-    """Refuse an error rate that is not one."""
-    if not 0 < alpha < 1:
-        raise ConfigError(f"alpha must lie between 0 and 1, but is {alpha}. For 5%, write 0.05.")
 
 
 def _check_choice(name: str, value: str, known: tuple[str, ...]) -> None:

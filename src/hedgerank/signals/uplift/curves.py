@@ -13,9 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hedgerank.signals.uplift.baselines import Floats, Groups, Indices, numbers
-from hedgerank.signals.uplift.certificate import Evidence
-from hedgerank.signals.uplift.conformal import check_alpha
+from hedgerank.signals.uplift.arrays import Floats, Groups, Indices, check_alpha, numbers
+from hedgerank.signals.uplift.evidence import Evidence
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,160 @@
+"""Two ways to learn each reward's uplift, and its mean if shown."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerank.config.uplift import Uplift
+from hedgerank.features.layout import Selection
+from hedgerank.links import Kind, to_link
+from hedgerank.logs.rows import Array, Rows, count
+from hedgerank.signals.uplift.tower import Goal, Inputs, Recipe, Tower
+
+_STEEPEST = 12.0  # on the link scale, from the mean reward: keeps every prediction finite
+
+
+class Learner(nn.Module):
+    """Two towers with a head for each reward. A head's output of 0 stands for the mean reward."""
+
+    recipes: tuple[Recipe, Recipe]
+
+    def __init__(self, uplift: Uplift, chosen: Selection, device: torch.device) -> None:
+        super().__init__()
+        self.kinds: list[Kind] = uplift.reward_kinds
+        self.device, rewards = device, len(self.kinds)
+        given = {"hidden": uplift.hidden, "rate": uplift.learning_rate}
+        options = {key: value for key, value in given.items() if value}
+        self.first, self.second = (
+            Tower(chosen, uplift.dimension, rewards, replace(recipe, **options), device)  # type: ignore[arg-type]
+            for recipe in self.recipes
+        )
+        self.offset = nn.Buffer(torch.zeros(rewards, device=device))
+        self.spread = nn.Buffer(torch.ones(rewards, device=device))
+
+    def fit(self, inputs: Inputs, trial: Rows, rng: np.random.Generator, *, effects: bool) -> None:
+        """Learn from nothing. Without `effects`, learn the reward alone and leave uplift at 0."""
+        rewards = trial["rewards"].astype(np.float64)
+        links = [
+            to_link(kind, mean) for kind, mean in zip(self.kinds, rewards.mean(0), strict=True)
+        ]
+        self.offset.copy_(torch.tensor(links))
+        self.spread.copy_(torch.from_numpy(np.maximum(rewards.std(0), 1e-12)))
+        self.first.clear()
+        self.second.clear()
+        columns = {
+            name: torch.from_numpy(trial[name]).to(self.offset).reshape(count(trial), -1)
+            for name in ("rewards", "shown", "chance", "weight")
+        }
+        columns["weight"] = columns["weight"] / self.spread
+        self._fit(inputs, columns, rng, effects=effects)
+
+    def _fit(
+        self,
+        inputs: Inputs,
+        trial: Mapping[str, Tensor],
+        rng: np.random.Generator,
+        *,
+        effects: bool,
+    ) -> None:
+        raise NotImplementedError
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        """A tower's outputs in the rewards' units."""
+        outputs = outputs.clamp(-_STEEPEST, _STEEPEST)
+        inverses = {
+            "binary": lambda: (outputs + self.offset).sigmoid(),
+            "amount": lambda: (outputs + self.offset).exp(),
+            "real": lambda: outputs * self.spread + self.offset,
+        }
+        return self._by_kind(inverses)
+
+    def _by_kind(self, formulas: Mapping[str, Callable[[], Tensor]]) -> Tensor:
+        first, *others = dict.fromkeys(self.kinds)
+        result = formulas[first]()
+        for kind in others:
+            own = torch.tensor([each == kind for each in self.kinds], device=self.device)
+            result = torch.where(own, formulas[kind](), result)
+        return result
+
+    def _reward_goal(self, target: Tensor, weight: Tensor, rows: Array) -> Goal:
+        return Goal(mean=lambda out, _: self._mean(out), target=target, weight=weight, rows=rows)
+
+
+class Direct(Learner):
+    """The first tower predicts the reward, and the second a shift of it on its link scale.
+
+    So uplift is in proportion to the reward at stake, and a noisy estimate shrinks towards 0. The
+    shift is fitted to the pseudo-outcome, with each row weighted by the inverse of its variance.
+    """
+
+    recipes = (
+        Recipe(hidden=[32], rate=0.01, prior=1000, passes=4),
+        Recipe(hidden=[16], rate=0.01, prior=10000, passes=4),
+    )
+
+    def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """From the towers' outputs, each reward's uplift and its mean if shown."""
+        if_shown = self._mean(first)
+        return self._stake(if_shown) * second, if_shown
+
+    def _stake(self, mean: Tensor) -> Tensor:
+        """What a shift of 1 on the link scale adds to the mean."""
+        return self._by_kind(
+            {
+                "binary": lambda: mean - mean * mean,
+                "amount": lambda: mean,
+                "real": lambda: self.spread.expand_as(mean),
+            }
+        )
+
+    def _fit(
+        self,
+        inputs: Inputs,
+        trial: Mapping[str, Tensor],
+        rng: np.random.Generator,
+        *,
+        effects: bool,
+    ) -> None:
+        reward, shown, chance = trial["rewards"], trial["shown"], trial["chance"]
+        rows, every = np.arange(len(reward)), torch.arange(len(reward), device=self.device)
+        self.first.fit(inputs, self._reward_goal(reward, trial["weight"], rows), rng)
+        if not effects:
+            return
+        expected = self._mean(self.first.predict(inputs, every))
+        stake, surprise = self._stake(expected), shown - chance
+        goal = Goal(
+            mean=lambda shift, batch: shift * stake.index_select(0, batch),
+            target=(reward - expected) / surprise,
+            weight=trial["weight"] * surprise**2,
+            rows=rows,
+        )
+        self.second.fit(inputs, goal, rng)
+        if_shown = reward + (1 - shown) * stake * self.second.predict(inputs, every)
+        self.first.fit(inputs, self._reward_goal(if_shown, trial["weight"], rows), rng)
+
+
+class TwoModel(Learner):
+    """The CoCo paper's learner: a tower for the shown rows, less one for the withheld rows."""
+
+    recipes = (Recipe(hidden=[256, 256], rate=0.001),) * 2
+
+    def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """From the towers' outputs, each reward's uplift and its mean if shown."""
+        if_shown = self._mean(first)
+        return if_shown - self._mean(second), if_shown
+
+    def _fit(
+        self,
+        inputs: Inputs,
+        trial: Mapping[str, Tensor],
+        rng: np.random.Generator,
+        *,
+        effects: bool,
+    ) -> None:
+        shown = trial["shown"].flatten().cpu().numpy()
+        for tower, arm in ((self.first, 1), (self.second, 0)) if effects else ():
+            rows = np.flatnonzero(shown == arm)
+            tower.fit(inputs, self._reward_goal(trial["rewards"], trial["weight"], rows), rng)

@@ -1,0 +1,97 @@
+"""The rule that a config names, set on the reserved rows of the window."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from hedgerank.config.uplift import Uplift
+from hedgerank.logs.rows import Array, Rows
+from hedgerank.signals.uplift.arrays import Groups
+from hedgerank.signals.uplift.baselines import average_reward
+from hedgerank.signals.uplift.certificate import certify
+from hedgerank.signals.uplift.conformal import Variant, coco
+from hedgerank.signals.uplift.evidence import Evidence
+from hedgerank.signals.uplift.trials import testimony, total_reward
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimates:
+    """What the models say of some rows."""
+
+    uplift: Array
+    if_shown: Array
+    models: Array  # [n, models]: each one's uplift
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruling:
+    """For each group a `threshold`, the `reason` if it is -inf, and what else the rule knows."""
+
+    groups: dict[int, dict[str, Any]]
+    ceilings: dict[Any, float] = field(default_factory=dict)  # by item, for a capped rule
+
+
+def set_rule(
+    uplift: Uplift, trial: Rows, estimates: Estimates, groups: Array, items: Array | None
+) -> Ruling:
+    """Under any rule, a group that lacks an arm or has no reward is never suppressed."""
+    said = testimony(uplift, trial, estimates.uplift, estimates.if_shown)
+    if uplift.rule == "certified":
+        verdicts = certify(estimates.uplift, groups=groups, alpha=uplift.alpha, **said).verdicts
+        return Ruling(groups={cast("int", g): asdict(verdict) for g, verdict in verdicts.items()})
+
+    members = cast("dict[int, Array]", Groups.of(groups, len(groups)).members())
+    ceilings = {}
+    if uplift.rule == "zero":
+        found = dict.fromkeys(members, (0.0, None))
+    elif uplift.rule == "average":
+        rule = average_reward(
+            estimates.if_shown,
+            reward=total_reward(uplift, trial),
+            shown=trial["shown"],
+            groups=groups,
+            items=items,
+            cap=uplift.cap,
+        )
+        found, ceilings = {g: (rule.by_group[g], None) for g in members}, dict(rule.by_item)
+    else:
+        found = _conformal(uplift, trial, estimates, groups, members)
+
+    evidence, rulings = Evidence.of(**said), {}
+    for group, rows in members.items():
+        threshold, reason = found[group]
+        if lack := evidence.lack(rows):
+            threshold, reason = -math.inf, lack
+        elif threshold == -math.inf:
+            reason = reason or "The group has too few rows for this rule."
+        rulings[group] = {"rows": len(rows), "threshold": threshold, "reason": reason}
+    return Ruling(groups=rulings, ceilings=ceilings)
+
+
+def _conformal(
+    uplift: Uplift, trial: Rows, estimates: Estimates, groups: Array, members: dict[int, Array]
+) -> dict[int, tuple[float, Any]]:
+    """CoCo-M pools the groups; the others are calibrated in each. CoCo-F gives its quantile."""
+    variant = cast("Variant", uplift.rule.removeprefix("coco-").capitalize())
+    scores = estimates.models if uplift.scales_by_row else estimates.uplift
+    observed, found = trial.get("observed"), {}
+    pools = [(list(members), np.arange(len(groups)))]
+    if variant[0] != "M":
+        pools = [([group], rows) for group, rows in members.items()]
+    for served, pool in pools:
+        rows = pool if observed is None else pool[~np.isnan(observed[pool])]
+        rule = coco(
+            scores[rows],
+            variant=variant,
+            alpha=uplift.alpha,
+            observed=None if observed is None else observed[rows],
+            groups=groups[rows],
+            mirror=uplift.mirror,
+            prediction=uplift.prediction,
+            centre=uplift.centre,
+        )
+        thresholds = rule.by_group if variant[0] == "M" else dict.fromkeys(served, rule.quantile)
+        found |= {group: (thresholds.get(group, -math.inf), rule.reason) for group in served}
+    return found

@@ -1,0 +1,59 @@
+"""The rows of a log as a randomised trial, in the one form that learning and evaluation read.
+
+shown, chance, weight   [n]
+rewards                 [n, rewards]
+unit                    [n], if the config names one
+observed                [n], likewise; NaN where missing
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hedgerank.config.uplift import Uplift
+from hedgerank.logs.keys import MISSING
+from hedgerank.logs.rows import Array, Rows
+
+_LARGEST = 1e12  # a reward is clipped to this, so that its square fits in a float32
+
+
+def trial_of(uplift: Uplift, rows: Rows, weight: Array) -> tuple[Rows, Array]:
+    """The trial, and which of its rows are complete: with every reward, and with their unit."""
+    rewards = np.column_stack([rows[f"@reward.{name}"] for name in uplift.reward])
+    trial = {
+        "shown": rows["@shown"] == 1,
+        "chance": rows["@propensity"],
+        "weight": weight,
+        "rewards": rewards.clip(-_LARGEST, _LARGEST).astype(np.float32),
+    }
+    complete = ~np.isnan(rewards).any(axis=1)
+    if uplift.unit:
+        trial["unit"] = rows["@unit"].view(np.int64)
+        complete &= rows["@unit"] != MISSING
+    if uplift.observed:
+        trial["observed"] = rows["@observed"]
+    return trial, complete
+
+
+def total_reward(uplift: Uplift, trial: Rows) -> Array:
+    """Each row's weighted sum of rewards."""
+    return trial["rewards"] @ np.array(list(uplift.reward.values()))
+
+
+def testimony(uplift: Uplift, trial: Rows, estimate: Array, if_shown: Array) -> dict[str, Any]:
+    """The arguments of `Evidence.of` and `certify`, for rows with these predictions."""
+    expected = if_shown - (1 - trial["chance"]) * estimate
+    return {
+        "shown": trial["shown"],
+        "propensity": trial["chance"],
+        "reward": trial["weight"] * total_reward(uplift, trial),
+        "expected": trial["weight"] * expected,
+        "units": trial.get("unit"),
+    }
+
+
+def group_names(groups: Array, texts: Array) -> dict[int, str]:
+    """What the log calls each group, which is blank if it has no column for them."""
+    distinct, first = np.unique(groups, return_index=True)
+    names = (text.decode(errors="ignore") for text in texts[first])
+    return dict(zip(distinct.tolist(), names, strict=True))
