@@ -19,19 +19,22 @@ _BLOCK = 8192
 def features_of(uplift: Uplift, config: Config, layout: Layout) -> Selection:
     """The features that the config allows, less any that could give a row's arm or reward away.
 
-    Those are rates of labels and, when a unit stays in one arm, its id and all counts of views.
-    The user's id, which teaches little but noise, is read only when it is asked for.
+    Those are rates of labels and, when a unit stays in one arm, its id and all history. Unless
+    they are asked for, the user's id is left out as noise, and history because its counts grow:
+    tomorrow's rows would not be like those on which the rule was set.
     """
-    chosen = layout.select(uplift.features) if uplift.features else None
-    fields = chosen.fields if chosen else range(len(layout.fields))
-    barred = [config.column_of(uplift.unit or ""), None if chosen else config.log.user]
+    usual = [name for name in config.feature_names if name != config.log.user]
+    plain = [index for index, number in enumerate(layout.numbers) if not number.history]
+    chosen = Selection([index for index, name in enumerate(layout.fields) if name in usual], plain)
+    if uplift.features:
+        chosen = layout.select(uplift.features)
+    unit = config.column_of(uplift.unit or "")
     return Selection(
-        [index for index in fields if layout.fields[index] not in barred],
+        [index for index in chosen.fields if layout.fields[index] != unit],
         [
             index
-            for index, number in enumerate(layout.numbers)
-            if (not chosen or index in chosen.numbers)
-            and not (number.from_labels or (number.history and uplift.unit))
+            for index in chosen.numbers
+            if not (layout.numbers[index].history if unit else layout.numbers[index].from_labels)
         ],
     )
 

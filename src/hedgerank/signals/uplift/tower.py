@@ -118,7 +118,7 @@ class Tower(nn.Module):
         self._silence(inputs.idle)
         embeddings = nn.Parameter(self._embeddings(inputs))
         weights = [*self.parameters(), embeddings]
-        optimiser = Adam(weights, self.recipe.rate, decay=self.recipe.prior / len(taught))
+        optimiser = Adam(weights, self.recipe.rate, decay=self.recipe.prior / max(len(taught), _STEPS * size))
         least, best = np.inf, []
         for _ in range(self.recipe.passes):
             order = taught[torch.from_numpy(rng.permutation(len(taught)))]
