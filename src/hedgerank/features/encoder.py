@@ -107,7 +107,9 @@ class Encoder:
         if "@weight" in rows and not self.notes.get("mean_weight"):
             self.notes["mean_weight"] = float(rows["@weight"].mean())
         batch = self._batch(rows, count(rows), keys, slots, tags)
-        self._note(batch, self._owners(keys, slots))
+        owners = self._owners(keys, slots)
+        batch["ids"] = owners[: len(self._ids)].T
+        self._note(batch, owners)
         for role, attributes in self.attributes.items():
             attributes.remember(given, self.notes["described"][role], period)
         return batch, evicted

@@ -10,6 +10,7 @@ A batch is `Rows` with these arrays, and with every "@" column of the rows that 
     position [n]                          0 when left out, else 1 + the position, up to a limit
     labels   [n, tasks]                   only in a log; NaN where missing or not an impression
     weight   [n]                          only in a log; about 1 on average
+    ids      [n, user and item]           only when learning: their slots, 0 for a missing id
 """
 
 from collections.abc import Iterable, Mapping, Sequence
