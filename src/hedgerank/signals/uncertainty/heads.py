@@ -1,0 +1,83 @@
+"""The error critic and the prior head of one task."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerank.logs.rows import Rows, take
+from hedgerank.ranker.optimiser import Adam
+from hedgerank.ranker.table import SparseTable
+from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
+
+_UNITS = 8  # hidden, for each of the two heads
+_RATE, _DECAY = 0.005, 0.1
+_GAIN = 4.0  # the prior has much further to go from its start than the critic
+_STEPS, _SMALLEST_BATCH = 48, 64  # for each period
+_REACH = 30.0
+
+
+class Heads(nn.Module):
+    """Two small networks on [x, h, p], side by side so that they share their matrix products.
+
+    The critic (Zou et al., 2026) is q exp(f(x, h, p)), fitted by squared error to honest squared
+    errors. It starts at the label's own noise q, and learns where the errors depart from that.
+    """
+
+    def __init__(
+        self, widths: Sequence[int], prior: RepeatsPrior | PaperPrior, device: torch.device
+    ) -> None:
+        super().__init__()
+        self.prior = prior
+        scales = [(3 * len(widths) * max(1, width)) ** -0.5 for width in widths]
+        self.first = nn.ParameterList(
+            scale * torch.randn(width, 2 * _UNITS)
+            for width, scale in zip(widths, scales, strict=True)
+        )
+        self.first_bias = nn.Parameter(torch.full([2 * _UNITS], 0.2))
+        self.last = nn.Parameter(torch.zeros(1 + prior.outputs, 2 * _UNITS))
+        self.last_bias = nn.Parameter(torch.tensor([[0.0]] + [[prior.start]] * prior.outputs))
+        self.wiring = nn.Buffer(
+            torch.block_diag(torch.ones(1, _UNITS), torch.full((prior.outputs, _UNITS), _GAIN))
+        )
+        self.to(device)
+        self.optimiser = Adam(self.parameters(), _RATE, decay=_DECAY)
+
+    def forward(self, inputs: Sequence[Tensor], information: Tensor) -> tuple[Tensor, Tensor]:
+        """The expected squared error and the prior's variance, in the task's unit."""
+        outputs = self._outputs(inputs)
+        return information * outputs[0].exp(), self.prior.variance(outputs[1:], information)
+
+    def learn(
+        self,
+        inputs: Sequence[Tensor],
+        rows: Mapping[str, Tensor],
+        embeddings: tuple[SparseTable, Rows] | None,
+    ) -> None:
+        """One pass. With `embeddings` (a table and these rows' slots), it gives the first input."""
+        size = len(rows["weight"])
+        steps = min(_STEPS, -(-size // _SMALLEST_BATCH))
+        cuts = np.linspace(0, size, steps + 1).astype(int).tolist()
+        with self.optimiser.learning(horizon=_STEPS):
+            for part in map(slice, cuts, cuts[1:]):
+                some, batch = [x[part] for x in inputs], {n: c[part] for n, c in rows.items()}
+                if embeddings is None:
+                    self.optimiser.step(self._loss(some, batch))
+                    continue
+                table, slots = embeddings[0], take(embeddings[1], part)
+                read = table.read(slots, self.last.device).requires_grad_()
+                loss = self._loss([read.flatten(1), *some[1:]], batch)
+                table.step(slots, *self.optimiser.step(loss, inputs=[read]))
+
+    def _outputs(self, inputs: Sequence[Tensor]) -> Tensor:
+        hidden: Tensor = self.first_bias
+        for values, weights in zip(inputs, self.first, strict=True):
+            hidden = torch.addmm(hidden, values, weights)
+        outputs = torch.addmm(self.last_bias, self.last * self.wiring, hidden.relu().T)
+        return outputs.clamp(-_REACH, _REACH)
+
+    def _loss(self, inputs: Sequence[Tensor], rows: Mapping[str, Tensor]) -> Tensor:
+        outputs = self._outputs(inputs)
+        critic = (rows["information"] * outputs[0].exp() - rows["score"].square()).square()
+        return (critic + self.prior.loss(outputs[1:], rows)) @ rows["weight"] / len(critic)

@@ -1,0 +1,112 @@
+"""Errors of honest predictions, and what the rows of one id have in common.
+
+A row has a score r = y − p and a Fisher information q on the link scale. If its link is off by e,
+then r ≈ q e + noise. The noise of two rows is independent, so their product estimates q q′ e².
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hedgerank.links import Kind
+from hedgerank.logs.rows import Array, fingerprints
+
+_WILDEST = 30  # in standard deviations: one absurd label cannot decide a fit
+_MOST_INFORMATION = 1e6
+
+
+def information(kind: Kind, mean: Any) -> Any:
+    """q, which is also the variance of the label's own noise. For arrays and tensors."""
+    if kind == "binary":
+        return mean * (1 - mean)
+    return mean.clip(max=_MOST_INFORMATION) if kind == "amount" else mean * 0 + 1
+
+
+def unit_of(kind: Kind, labels: Array, means: Array) -> float:
+    """The unit of the label in which its noise has a variance of about q; 0 if there is none."""
+    if kind == "binary":
+        return 1.0
+    squares = np.square(labels.astype(np.float64) - means)
+    if labels.min() == labels.max():
+        return 0.0
+    variance = squares.clip(max=np.quantile(squares, 0.999) or None).mean()
+    return float(variance**0.5 if kind == "real" else variance / means.mean(dtype=np.float64))
+
+
+def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
+    """Which rows are no copy of an earlier one. `ids` is [n, roles].
+
+    Equal predictions stand for equal features. One id and no time cannot identify a row.
+    """
+    if time is None and ids.shape[1] < 2:
+        return np.ones(len(ids), bool)
+    parts = [*ids.T, predictions.astype(np.float64), *([] if time is None else [time])]
+    columns = {str(number): part for number, part in enumerate(parts)}
+    first = np.zeros(len(ids), bool)
+    first[np.unique(fingerprints(columns, list(columns)), return_index=True)[1]] = True
+    return first
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Each row's r and q in the task's unit, and its weight in sums over an id."""
+
+    score: Array
+    information: Array
+    weight: Array
+
+    @classmethod
+    def of(cls, kind: Kind, labels: Array, means: Array, weight: Array, unit: float) -> Self:
+        """Weights are divided by the dispersion, so that the noise in Σr has a variance of Σq."""
+        means, weight = means.astype(np.float64), weight.astype(np.float64)
+        score, q = (labels - means) / unit, information(kind, means / unit)
+        noise = q
+        if kind != "binary":
+            reach = _WILDEST * np.sqrt(np.maximum(q, q.mean()))
+            score = score.clip(-reach, reach)
+            noise = score**2
+        spread = (weight**2 * noise).sum()
+        return cls(score, q, weight * ((weight * q).sum() / spread if spread else 1))
+
+    def by(self, ids: Array) -> "Groups":
+        """The rows grouped by id. Rows whose id is 0 belong to no group."""
+        return Groups(ids, self.score * self.weight, self.information * self.weight)
+
+
+class Groups:
+    """The ids that have several rows, with N = (Σr)² − Σr² and D = (Σq)² − Σq² for each.
+
+    N / D estimates the squared error on the link scale that an id's rows share.
+    """
+
+    def __init__(self, ids: Array, score: Array, information: Array) -> None:
+        known = np.flatnonzero((ids != 0) & (information > 0))
+        order = known[np.argsort(ids[known], kind="stable")]
+        sizes = np.unique(ids[order], return_counts=True)[1]
+        self._rows, self._size = order[np.repeat(sizes > 1, sizes)], len(ids)
+        self._sizes = sizes[sizes > 1]
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        r, q = self._score, self._information = score[self._rows], information[self._rows]
+        self.first = self._rows[self._starts]  # a row of each group
+        self.total = self._sum(q)
+        self.shared = self._sum(r) ** 2 - self._sum(r * r)
+        self.pairs = self.total**2 - self._sum(q * q)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def precision(self, variance: Array | float) -> Array:
+        """What to weigh N and D by, given about how large the shared error is."""
+        return (1 + variance * self.total) ** -2
+
+    def earlier(self) -> Array:
+        """[2, n]: for each row, Σr and Σq over the rows of its id that come before it."""
+        sums = np.zeros((2, self._size))
+        for out, values in zip(sums, (self._score, self._information), strict=True):
+            running = np.cumsum(values) - values
+            out[self._rows] = running - np.repeat(running[self._starts], self._sizes)
+        return sums
+
+    def _sum(self, values: Array) -> Array:
+        return np.add.reduceat(values, self._starts)
