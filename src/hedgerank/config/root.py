@@ -1,5 +1,6 @@
 """A whole config, and the checks that span its sections."""
 
+import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from hedgerank.config.uplift import Uplift
 from hedgerank.errors import ConfigError, suggest
 from hedgerank.links import Kind
 from hedgerank.policy.policy import Policy
+from hedgerank.policy.when import check_conditions
 from hedgerank.schema import Settings, Table, read_settings
 
 RESERVED = ("user", "item", "uplift", "activity", "score", "rank", "input", "value")
@@ -47,7 +49,7 @@ class Config(Table):
         """The config in a TOML file or a mapping. A file's paths are relative to that file."""
         values, where = read_settings(settings, "config")
         config = cls.parse(values, where)
-        folder = Path(settings).parent if isinstance(settings, str | Path) else Path()
+        folder = Path(settings).parent if isinstance(settings, str | os.PathLike) else Path()
         return config.model_copy(update={"log": config.log.relative_to(folder)})
 
     @cached_property
@@ -103,6 +105,7 @@ class Config(Table):
             try:
                 for name in set(step.categories()) & {*numbers, *self.features.text, "activity"}:
                     raise ValueError(f'"{name}" must be a categorical or tag column.')
+                check_conditions(step.when, numbers, self.features.text)
                 step.check(self.kinds, policy.value)
             except ValueError as error:
                 raise ConfigError(f"policy, step {number} ({step.do}): {error}") from None
@@ -153,6 +156,8 @@ class Config(Table):
         features = self.features
         if not self.feature_names and not any(task.prediction for task in self.tasks.values()):
             raise ValueError("there are no features. Name `user` and `item`, or list [features].")
+        for name in (name for name in self.feature_names if name.startswith("@")):
+            raise ValueError(f'"{name}": an id or a feature cannot begin with "@". Rename it.')
         for name in set(self.categorical) & {*features.numeric, *features.tags, *features.text}:
             raise ValueError(f'features: "{name}" is an id or a group, so it must be categorical.')
         if self.log.position in self.feature_names:

@@ -1,11 +1,11 @@
 """The sections of a config that describe the log, the features, the tasks and the ranker."""
 
 import os
-from glob import glob
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
+import polars as pl
 from pydantic import (
     BeforeValidator,
     Field,
@@ -16,7 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from hedgerank.errors import DataError
 from hedgerank.links import Kind
+from hedgerank.logs.files import find_files
 from hedgerank.schema import Names, Table
 
 
@@ -29,7 +31,10 @@ class AttributeFile(Table):
 
     def exists(self) -> bool:
         """Whether every path or pattern has a file."""
-        return all(Path(path).exists() or glob(path, recursive=True) for path in self.path)  # noqa: PTH207
+        try:
+            return all(find_files(Path(path)) for path in self.path)
+        except DataError:
+            return False
 
 
 def _attribute_file(given: Any) -> Any:
@@ -60,7 +65,8 @@ class Log(Table):
     def _known_zone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
+            pl.first().dt.convert_time_zone(name)  # knows no "localtime", which is not portable
+        except (KeyError, ValueError, OSError, pl.exceptions.ComputeError):
             raise ValueError(f'"{name}" is no IANA time zone, such as "Asia/Shanghai".') from None
         return name
 
@@ -119,8 +125,6 @@ class Features(Table):
         for name in self.names:
             if self.names.count(name) > 1:
                 raise ValueError(f'"{name}" is listed twice. Give each feature one type.')
-            if name.startswith("@"):
-                raise ValueError(f'"{name}": a feature\'s name cannot begin with "@". Rename it.')
         for name in [*self.of_user, *self.of_item]:
             if name not in self.names:
                 raise ValueError(f'"{name}" needs a type too: list it as categorical or numeric.')

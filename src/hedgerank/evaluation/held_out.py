@@ -30,6 +30,7 @@ class HeldOut:
     rows: Rows  # the "@" columns, ids, "@new.user", "@new.item", and the features asked for
     columns: Rows  # the signals; a task's prediction allows for the logged position
     read: int  # rows in the log, of which these may be a sample
+    late: int = 0  # of those read, the rows in periods from which the model has learned others
 
     @property
     def config(self) -> Config:
@@ -74,9 +75,11 @@ def score_held_out(
         sample.add(rows, columns)
     if not sample.read:
         raise DataError(f"{names(sources)} has no rows to evaluate on.")
-    _refuse_learned(scorer, sources, found)
+    ledger = Ledger(under("ledger", scorer.snapshot.arrays))
+    _refuse_learned(config, ledger, sources, found)
+    late = sum(delivery.rows for (_, period), delivery in found.items() if period in ledger)
     rows, columns = (concat(parts) for parts in zip(*sample.parts, strict=True))
-    return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read)
+    return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read, late=late)
 
 
 class _Sample:
@@ -110,9 +113,12 @@ def _newness(scorer: Scorer, rows: Rows) -> Rows:
 
 
 def _refuse_learned(
-    scorer: Scorer, sources: Sequence[Source], found: dict[tuple[int, int], Delivery]
+    config: Config,
+    ledger: Ledger,
+    sources: Sequence[Source],
+    found: dict[tuple[int, int], Delivery],
 ) -> None:
-    ledger, log = Ledger(under("ledger", scorer.snapshot.arrays)), scorer.config.log
+    log = config.log
     for (source, period), delivery in found.items():
         if ledger.has(period, delivery) or ledger.overlap(period, delivery):
             what = f"rows for {name_of(period, log.period)}" if log.time else "rows"

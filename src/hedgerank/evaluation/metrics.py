@@ -88,8 +88,12 @@ def _dcg(gains: Array, scores: Array, groups: Array, top: int) -> Array:
 def _sorted(scores: Array, groups: Array) -> tuple[Array, Array, Array]:
     """The order by group and score, where each run of ties starts in it, and which runs start a
     group. Both keys are packed into one integer, which sorts several times as fast as two."""
-    bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
-    packed = (groups.astype(np.int64) << 32) + (bits ^ ((bits >> 31) & 0x7FFFFFFF)) + (1 << 31)
+    if scores.dtype.itemsize > 4:  # rounding would tie a team's own scores that differ slightly
+        keys = np.unique(scores, return_inverse=True)[1]
+    else:
+        bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
+        keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) + (1 << 31)
+    packed = (groups.astype(np.int64) << 32) + keys
     order = np.argsort(packed)
     packed = packed[order]
     ties = np.flatnonzero(np.append(True, packed[1:] != packed[:-1]))

@@ -37,6 +37,13 @@ def task_section(log: HeldOut) -> Section:
         curves += [{"task": name, "weight": w, "prediction": p, "label": y} for w, p, y in curve]
     if count(log.rows) < log.read:
         findings.append(f"Measured on a sample by user: {count(log.rows):,} of {log.read:,} rows.")
+    if not log.config.log.time:
+        findings.append("With no time column, learned rows that look like others go unnoticed.")
+    elif log.late:
+        findings.append(
+            f"{log.late:,} of {log.read:,} rows lie in periods from which the model has learned "
+            "other rows, so they are easier than the future."
+        )
     if not rows:
         return Section(title="Tasks", findings=findings)
     table = pl.DataFrame(rows, infer_schema_length=None)

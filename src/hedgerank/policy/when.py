@@ -1,12 +1,11 @@
 """The `when` of a step: which candidates it applies to."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PlainValidator, SerializeAsAny, model_validator
 
-from hedgerank.errors import ConfigError
 from hedgerank.logs.keys import keys_of_values
 from hedgerank.logs.rows import Array
 from hedgerank.policy.candidates import Candidates, Mask
@@ -23,6 +22,8 @@ class Range(Table):
     def _bounded(self) -> Self:
         if self.above is None and self.below is None:
             raise ValueError("a range needs `above`, `below` or both.")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError(f"no number is above {self.above:g} and below {self.below:g}.")
         return self
 
 
@@ -43,22 +44,31 @@ def needs_number(condition: Condition) -> bool:
     return isinstance(condition, Range)
 
 
+def check_conditions(
+    when: Mapping[str, Condition], numbers: Collection[str], texts: Collection[str]
+) -> None:
+    """Raise a ValueError for a condition that no candidate could meet."""
+    for name, condition in when.items():
+        if name in texts:
+            raise ValueError(f'`when` cannot test the text feature "{name}". Use a category.')
+        if name in numbers and not needs_number(condition) and str in map(type, condition):
+            raise ValueError(f'`when` compares the number "{name}" with text: {condition}.')
+
+
 def holds(when: Mapping[str, Condition], candidates: Candidates) -> Mask:
     """The candidates that meet every condition. A list of tags meets one if any tag does."""
     mask = np.ones(len(candidates), bool)
     for name, condition in when.items():
-        mask &= _meets(name, candidates[name], condition)
+        mask &= _meets(candidates[name], condition)
     return mask
 
 
-def _meets(name: str, column: Array, condition: Condition) -> Mask:
+def _meets(column: Array, condition: Condition) -> Mask:
     if isinstance(condition, Range):
         low = -np.inf if condition.above is None else condition.above
         high = np.inf if condition.below is None else condition.below
         return (column > low) & (column < high)
     if column.dtype == np.uint64:
         condition = keys_of_values(condition)
-    elif column.dtype.kind != "U" and any(isinstance(value, str) for value in condition):
-        raise ConfigError(f'policy: `when` compares the number "{name}" with text: {condition}.')
     met = np.logical_or.reduce([column == value for value in condition])
     return met if met.ndim == 1 else met.any(axis=1)

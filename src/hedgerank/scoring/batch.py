@@ -7,7 +7,7 @@ import polars as pl
 
 from hedgerank.features.reading import chunks_of
 from hedgerank.logs.chunks import Chunk
-from hedgerank.logs.keys import keys_of
+from hedgerank.logs.keys import MISSING, keys_of, mix
 from hedgerank.logs.rows import Array, Rows, concat
 from hedgerank.logs.sources import Source
 from hedgerank.parallel import mapped
@@ -38,6 +38,8 @@ def rank_sources(
     for chunk, scored in _scored(scorer, sources, keys, threads):
         frames.append(chunk.frame)
         request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
+        if log.user:  # candidates with no request id are not all one request
+            request = np.where(request == MISSING, mix(scored.rows[log.user]), request)
         parts.append(decider.inputs(scored, len(chunk)) | {"@request": request})
     if not parts:
         return _no_rows(sources, [*scorer.columns, "score", "rank"])
@@ -93,4 +95,4 @@ def _scored(
 
 def _no_rows(sources: Sequence[Source], names: Sequence[str]) -> pl.DataFrame:
     frame = pl.DataFrame(schema=dict.fromkeys(sources[0].columns, pl.String))
-    return joined(frame, {name: np.zeros(0) for name in names if name != "activity"})
+    return joined(frame, {name: np.zeros(0, str if name == "activity" else "f") for name in names})

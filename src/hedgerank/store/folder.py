@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hedgerank.errors import ModelError
-from hedgerank.store.snapshot import Snapshot, sync
+from hedgerank.store.snapshot import NewerFormatError, Snapshot, sync
 
 _OURS = re.compile(r"(version|withdrawn|unfinished)-(\d{6,})")
 
@@ -104,6 +104,8 @@ class Folder:
         for path in reversed(versions):
             try:
                 return path, Snapshot.read(path).version
+            except NewerFormatError:  # not damaged, so not to be deleted or passed over
+                raise
             except ModelError:
                 continue
         return None

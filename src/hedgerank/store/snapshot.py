@@ -19,6 +19,10 @@ _MANIFEST, _GRAPH, _ARRAYS = "manifest.json", "graph.onnx", "arrays.safetensors"
 _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
+class NewerFormatError(ModelError):
+    """A version is sound, for all that is known, but was written by a later hedgerank."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """All that scoring and further training need. Never changed once made."""
@@ -53,7 +57,7 @@ class Snapshot:
         try:
             manifest = json.loads((folder / _MANIFEST).read_bytes())
             if (found := manifest.pop("format")) > FORMAT:
-                raise ModelError(
+                raise NewerFormatError(
                     f"{folder} has model format {found}, and this hedgerank reads up to {FORMAT}. "
                     "Upgrade hedgerank, or go back a version with `hedgerank rollback`."
                 )

@@ -34,11 +34,15 @@ class Intake:
     skipped: int = 0
     late: int = 0
     times: set[int] = field(default_factory=set)  # the first and last of each chunk
+    _weighed: bool = False  # some row has a weight above 0
     _labels: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
 
     def read_log(self, sources: Sequence[Source], redelivered: Redelivered) -> None:
         """Take in rows with labels."""
-        self._admit(sources, self._read(sources, labelled=True), redelivered)
+        found = self._read(sources, labelled=True)
+        if sources and not found:
+            raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
+        self._admit(sources, found, redelivered)
 
     def read_candidates(self, sources: Sequence[Source]) -> None:
         """Take in rows with no labels. They may overlap earlier ones, but not repeat them."""
@@ -46,8 +50,11 @@ class Intake:
 
     def check_learnable(self, sources: Sequence[Source]) -> None:
         """Refuse a first log from which nothing can be learned."""
-        if not any(self.spool.sizes().values()):
-            raise DataError(f"{names(sources)} has no rows. Point `path` at a log that has some.")
+        if not self._weighed:
+            raise DataError(
+                f'{names(sources)}: the weight, "{self.parser.config.log.weight}", is 0 in every '
+                "row, so nothing would be learned. Fix it, or remove `weight` from [log]."
+            )
         for name, task in self.parser.config.tasks.items():
             if task.label and len(values := self._labels[name]) < 2:
                 found = f"is {values.pop():g} in every row" if values else "is missing in every row"
@@ -90,9 +97,11 @@ class Intake:
         return found
 
     def _note_labels(self, rows: Rows) -> None:
+        counts = rows.get("@weight", 1) > 0
+        self._weighed |= bool(np.any(counts))
         for name in self.parser.config.tasks:
             if (labels := rows.get(f"@label.{name}")) is not None and len(self._labels[name]) < 2:
-                known = labels[~np.isnan(labels) & rows["@impression"]]
+                known = labels[~np.isnan(labels) & rows["@impression"] & counts]
                 self._labels[name] |= {known.min(), known.max()} if len(known) else set()
 
     def _admit(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.errors import RefusedError
 from hedgerank.evaluation import metrics
 from hedgerank.links import Kind, from_link
 from hedgerank.logs.rows import Array, Rows
@@ -15,6 +16,7 @@ Record = dict[str, Any]
 _RECENT = 7  # periods that define what is usual
 _SIGMAS = 4
 _FACTOR = 3
+_MANY_ROWS = 200  # too many to have no label by chance
 
 
 def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
@@ -28,7 +30,7 @@ def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
             predictions = from_link(kind, link[known].astype(np.float64))
             high = labels == 1 if kind == "binary" else labels > np.median(labels)
             values = {
-                "auc": metrics.auc(high, predictions, weight),
+                "auc": metrics.auc(high, link[known], weight),
                 "rmse": metrics.mean((labels - predictions) ** 2, weight) ** 0.5,
                 "mean_label": metrics.mean(labels, weight),
                 "mean_prediction": metrics.mean(predictions, weight),
@@ -40,11 +42,23 @@ def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
 
 def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) -> str | None:
     """What is wrong with a period's metrics, beyond chance and ordinary drift, if anything."""
+    if not now["tasks"] and now["rows"] >= _MANY_ROWS and earlier and earlier[-1]["tasks"]:
+        return "no impression has a label"
     for name, measured in now["tasks"].items():
         usual = [each["tasks"][name] for each in earlier[-_RECENT:] if name in each["tasks"]]
         if fault := _order_lost(measured, usual) or _level_lost(kinds[name], measured, usual):
             return f'task "{name}" {fault}'
     return None
+
+
+def check_finite(arrays: Rows) -> None:
+    """Refuse the state of a network whose ranker would give NaN."""
+    own = (a for n, a in arrays.items() if n.startswith(("weights/ranker.", "tables/ranker/")))
+    if not all(np.isfinite(array).all() for array in own):
+        raise RefusedError(
+            "Training diverged, so nothing was kept. Lower `learning_rate` and `embedding_rate` "
+            "in [training], and look for absurd row weights."
+        )
 
 
 def _order_lost(now: Record, usual: list[Record]) -> str | None:

@@ -21,6 +21,7 @@ from hedgerank.parallel import thread_count
 from hedgerank.store.snapshot import Snapshot
 from hedgerank.training import tables
 from hedgerank.training.intake import FOLDS, Intake, Redelivered
+from hedgerank.training.monitor import check_finite
 from hedgerank.training.plan import Stretch, plan
 
 if TYPE_CHECKING:
@@ -102,6 +103,7 @@ class _Run:
                 snapshot, seconds = self.before, 0.0
             else:
                 snapshot, seconds = self._train(stretches, log, candidates)
+                self.notes += tables.coverage(self.encoder, self.tables)
         self.notes += [
             f"{c} is left out: {why}" for c, why in snapshot.manifest["graph"]["left_out"].items()
         ]
@@ -133,7 +135,7 @@ class _Run:
         """Enter each table that differs from when it was last read. Returns whether any did."""
         digests, brought = self.manifest["attribute_digests"], False
         for role, sources in self.tables.items():
-            if role not in self.encoder.attributes:
+            if not tables.describes(self.encoder, role, sources):
                 self.notes.append(
                     f"No feature comes from the table of {role}s: list its columns in [features]."
                 )
@@ -175,6 +177,7 @@ class _Run:
         graph, description = network.export()
         arrays: Rows = nested("encoder", self.encoder.state())
         arrays |= nested("network", network.state(self.encoder.vocabulary.size))
+        check_finite(under("network", arrays))
         for name, ledger in self.ledgers.items():
             arrays |= nested(name, ledger.state())
         arrays |= nested("bookmarks", under("bookmarks", self.saved) | self.lesson.bookmarks)

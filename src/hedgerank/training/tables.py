@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from hedgerank.config import Config
 from hedgerank.errors import DataError
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.reading import chunks_of, names
+from hedgerank.features.vocabulary import UNKNOWN
 from hedgerank.logs.rows import Rows, fingerprints
 from hedgerank.logs.sources import Source, open_sources
 
@@ -52,6 +55,12 @@ def check_supplied(encoder: Encoder, log: Sequence[Source], tables: Tables) -> N
                 log[0].require(name, f"a feature of the {role}")
 
 
+def describes(encoder: Encoder, role: str, sources: Sequence[Source]) -> bool:
+    """Whether any feature comes from this table."""
+    columns = [encoder.parser.column(name) for name in encoder.notes["described"][role]]
+    return any(source.has(name) for source in sources for name in columns)
+
+
 def digest(encoder: Encoder, role: str, sources: Sequence[Source]) -> str:
     """A digest of what a table says about the features, whatever the order of its rows."""
     total = 0
@@ -72,6 +81,23 @@ def bring(encoder: Encoder, role: str, sources: Sequence[Source], period: int) -
             f"{names(sources)} has more than {attributes.ids.cap:,} ids. Raise `max_ids` in "
             "[features], or leave out the ids that are no longer served."
         )
+
+
+def coverage(encoder: Encoder, tables: Tables) -> Iterator[str]:
+    """A note for each table that lacks most of the learned ids. Refuses one that lacks all."""
+    vocabulary = encoder.vocabulary.state()
+    for field, (role, column) in enumerate(encoder.config.log.ids.items()):
+        keys = vocabulary["keys"][vocabulary["field"] == field]
+        if not len(keys) or not describes(encoder, role, tables.get(role, ())):
+            continue
+        lacking = np.mean(encoder.attributes[role].ids.find(keys) == UNKNOWN)  # salted alike
+        if lacking == 1:
+            raise DataError(
+                f'{names(tables[role])} has none of the log\'s ids in column "{column}". Check '
+                "that both spell them alike, leading zeros included."
+            )
+        if lacking > 0.5:
+            yield f"{lacking:.0%} of the log's {role}s are not in {names(tables[role])}."
 
 
 def _rows(encoder: Encoder, role: str, sources: Sequence[Source]) -> Iterator[Rows]:
