@@ -162,6 +162,8 @@ class Model:
         gives a frame with `score` and `rank`, or writes it to `out`.
         """
         check_top(top)
+        if candidates is None or isinstance(candidates, Mapping):
+            raise DataError("Give the candidates as a list of ids or dicts, a frame, or a file.")
         decider = self._decider if policy is None else self.decider(policy)
         if _is_request(candidates):
             if out is not None:
@@ -211,7 +213,8 @@ class Model:
         if not is_frame(candidates):
             raise DataError("`user` and `context` go with a list or a frame. Put them in the file.")
         frame = to_polars(candidates)
-        return frame.with_columns(pl.lit(v).alias(n) for n, v in shared.items() if n not in frame)
+        has = open_rows(self.config, frame)[0].has
+        return frame.with_columns(pl.lit(v).alias(n) for n, v in shared.items() if not has(n))
 
 
 def _is_request(candidates: Any) -> bool:
