@@ -35,6 +35,9 @@ class Targets(nn.Module):
             values, kind = labels[known, task].astype(np.float64), self.kinds[task]
             if not len(values) or (kind != "binary" and values.min() == values.max()):
                 continue
+            low, high = np.quantile(values, [0.01, 0.99])
+            if low < high:  # one absurd label must not set the scale for good
+                values = values.clip(low - 20 * (high - low), high + 20 * (high - low))
             mean = np.average(values, weights=weight[known])
             spread = np.sqrt(np.average((values - mean) ** 2, weights=weight[known]))
             if kind == "binary":
