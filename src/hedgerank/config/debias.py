@@ -20,8 +20,8 @@ class Debias(SignalSection):
     task: str
     given: Names = Field(min_length=1)
     fit_on: Literal["candidates", "shown"] = "candidates"
-    rows: int = Field(default=131_072, ge=256)
-    hidden: list[PositiveInt] = Field(default_factory=lambda: [32], min_length=1)
+    rows: int = Field(default=65_536, ge=256)
+    hidden: PositiveInt = 32
     variance_loss: Literal["likelihood", "squared"] = "likelihood"
     skip: str | None = None
 

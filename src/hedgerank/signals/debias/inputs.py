@@ -31,6 +31,11 @@ class Inputs(nn.Module):
         self.task = list(self.config.tasks).index(section.task)
         embedded = len(self.selection.fields) * self.config.ranker.dimension
         self.width = embedded + len(self.selection.numbers)
+        self.curved = [  # the numbers that `given` names, as opposed to those of a user or an item
+            embedded + place
+            for place, index in enumerate(self.selection.numbers)
+            if context.layout.numbers[index].name in section.given
+        ]
         self.tables: dict[str, SparseTable] = {}
         self._picks = torch.eye(len(context.layout.numbers), device=self.device)
         self._picks = self._picks[:, self.selection.numbers]
@@ -145,7 +150,8 @@ class Own(Inputs):
         table = self.tables["embeddings"]
         embedded = table.read(rows, self.device).requires_grad_()
         inputs, links = self._joined(embedded, self._tensor(rows["numbers"])), rows["links"]
-        table.step(rows, *self.tutor.step(self.optimiser, inputs, self._tensor(links), [embedded]))
+        loss = self.tutor.slope(self.tutor(inputs), self.tutor.standardise(self._tensor(links)))
+        table.step(rows, *self.optimiser.step(*loss, [embedded]))
         return {"inputs": inputs.detach().cpu().numpy(), "links": links, "weight": rows["weight"]}
 
     def _tensor(self, array: Array) -> Tensor:

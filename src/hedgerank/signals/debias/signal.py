@@ -10,6 +10,7 @@ from hedgerank.links import from_link
 from hedgerank.logs.rows import Array, Rows, count, take
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.debias.branch import Branch
+from hedgerank.signals.debias.fitting import fit
 from hedgerank.signals.debias.inputs import Borrowed, Own
 from hedgerank.signals.debias.window import Window
 
@@ -36,8 +37,8 @@ class Debiaser(Signal):
         self.inputs = Own(name, section, context) if self.logged else Borrowed(section, context)
         self.tables = self.inputs.tables
         self.branch = self._new_branch()
-        self.shown = Window(section.rows, self.inputs.blank)
-        self.candidates = Window(section.rows, self.inputs.blank)
+        blank = self.inputs.blank | {"period": np.zeros(0, np.int32)}
+        self.shown, self.candidates = Window(section.rows, blank), Window(section.rows, blank)
         self.notes = {"fitted_on": "shown", "rows": 0, "periods_without_candidates": 0}
 
     def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
@@ -82,22 +83,25 @@ class Debiaser(Signal):
         return dict(zip(self.columns, columns, strict=True))
 
     def _add(self, window: Window, period: Period, batch: Rows) -> None:
-        window.add(self.inputs.remember(period, batch))
+        rows = self.inputs.remember(period, batch)
+        window.add(rows | {"period": np.full(count(rows), period.number)})
 
     def _fit(self, period: Period) -> None:
         windows = {"shown": self.shown.read(), "candidates": self.candidates.read()}
         kept = windows[self.notes["fitted_on"]]
         if not kept["weight"].any():
             return
-        self.branch = self._new_branch()
+        kept, self.branch = _by_weight(kept), self._new_branch()
         with torch.no_grad():
-            self.branch.fit(*self.inputs.recall(period, _by_weight(kept)))
+            inputs, links = self.inputs.recall(period, kept)
+        # History grows by ever smaller shares, so time runs in logs. It is 0 in the next period.
+        time = torch.from_numpy(np.log(kept["period"] / (kept["period"][-1] + 1))).to(links)
+        fit(self.branch, inputs, links, time, squared=self.section.variance_loss == "squared")
         self.notes["rows"] = count(kept)
 
     def _new_branch(self) -> Branch:
-        squared = self.section.variance_loss == "squared"
-        branch = Branch(self.inputs.width, self.section.hidden, squared=squared)
-        return branch.to(self.inputs.device)
+        inputs = self.inputs
+        return Branch(inputs.width, self.section.hidden, inputs.curved).to(inputs.device)
 
 
 def _by_weight(rows: Rows) -> Rows:
