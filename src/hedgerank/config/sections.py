@@ -169,8 +169,8 @@ class Ranker(Table):
     """`[ranker]`: the shape of the network."""
 
     dimension: PositiveInt = 8
-    cross_layers: NonNegativeInt = 2
-    cross_rank: PositiveInt = 16
+    cross_layers: NonNegativeInt = 1
+    cross_rank: PositiveInt = 32
     hidden: list[PositiveInt] = Field(default_factory=lambda: [64, 32], min_length=1)
 
 
@@ -179,7 +179,7 @@ class Training(Table):
 
     seed: NonNegativeInt = 0
     learning_rate: PositiveFloat = 0.004
-    embedding_rate: PositiveFloat = 0.07
+    embedding_rate: PositiveFloat = 0.1
     batch_size: PositiveInt | None = None
     min_period_rows: PositiveInt = 2048
     sample_rows: PositiveInt = 65_536

@@ -4,37 +4,61 @@ import numpy as np
 
 from hedgerank.logs.rows import Array
 
-_BOUND = 1e3  # in spreads from the centre; asinh takes it to 7.6
+_BOUND = 8
 _FIT_ROWS = 32_768
+_SKEWED = 1.5  # the upper decile is this much further from the median than the lower one
 
 
 class Scaler:
-    """asinh((x − median) / spread), and a flag for missing.
+    """gain × (asinh((x − origin) / knee) − shift), bounded, and a flag for missing.
 
-    A column's median and spread are fixed by the first rows in which it varies, since changing
-    them would change the meaning of what was learned. Until then it reads as 0.
+    asinh is straight near 0 and a logarithm beyond. For an amount with a long upper tail the
+    origin is 0 and the knee is low, so nearly all of it is on a log scale; for any other column
+    they are the median and twice the spread, so only outliers are. The result has median 0 and a
+    spread near 1.
+
+    A column's scale is fixed by the first rows in which it varies, since changing it would change
+    the meaning of what was learned. Until then it reads as 0.
     """
 
     def __init__(self, columns: int, saved: Array | None = None) -> None:
-        self.state = np.zeros((2, columns, 1)) if saved is None else saved
-        self._centre: Array = self.state[0]
-        self._per_spread: Array = self.state[1]
+        self.state = np.zeros((4, columns, 1)) if saved is None else saved
 
     def fit(self, numbers: Array) -> None:
         """Fix the scale of each column, a row of `numbers`, that has none yet."""
-        for column in np.flatnonzero(self._per_spread == 0):
+        for column in np.flatnonzero(self.state[1] == 0):
             values = numbers[column][np.isfinite(numbers[column])][:_FIT_ROWS]
             if len(values) and values.min() < values.max():
-                low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
-                spread = (high - low) / 1.349 or np.median(
-                    np.abs(values[values != centre] - centre)
-                )
-                self._centre[column], self._per_spread[column] = centre, 1 / max(spread, 1e-300)
+                self.state[:, column, 0] = _scale_of(values)
 
     def transform(self, numbers: Array, values: Array, missing: Array) -> None:
         """Write the scaled numbers and their flags, all of one shape."""
+        origin, per_knee = self.state[:2]
+        shift, gain = self.state[2:].astype(np.float32)
         missing[:] = gaps = np.isnan(numbers)
         with np.errstate(over="ignore"):
-            values[:] = ((numbers - self._centre) * self._per_spread).clip(-_BOUND, _BOUND)
-        np.copyto(values, 0, where=gaps)
+            np.multiply(numbers - origin, per_knee, out=values, casting="same_kind")
         np.arcsinh(values, out=values)
+        values -= shift
+        values *= gain
+        values.clip(-_BOUND, _BOUND, out=values)
+        np.copyto(values, 0, where=gaps)
+
+
+def _scale_of(values: Array) -> tuple[float, float, float, float]:
+    least, low, median, high = np.quantile(values, [0.01, 0.1, 0.5, 0.9])
+    if least >= 0 and high - median > _SKEWED * (median - low):
+        origin, knee = 0.0, np.quantile(values[values > 0], 0.05)
+    else:
+        origin, knee = median, 2 * _spread(values)
+    per_knee = 1 / max(knee, 1e-300)
+    with np.errstate(over="ignore"):
+        bent = np.arcsinh(((values - origin) * per_knee).clip(-1e30, 1e30))
+    return origin, per_knee, float(np.median(bent)), 1 / max(_spread(bent), 1e-3)
+
+
+def _spread(values: Array) -> float:
+    """Near the standard deviation for a normal column, and above 0 for any that varies."""
+    low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
+    others = values[values != median]
+    return (high - low) / 2.563 or (np.median(np.abs(others - median)) if len(others) else 0.0)

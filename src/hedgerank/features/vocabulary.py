@@ -138,6 +138,6 @@ def distinct(slots: Array, scratch: Array) -> tuple[Array, Array]:
     """
     positions = np.arange(len(slots), dtype=np.int32)
     scratch[slots] = positions
-    unique = slots[scratch.take(slots) == positions]
+    unique = slots.compress(scratch.take(slots) == positions)
     scratch[unique] = positions[: len(unique)]
     return unique, scratch.take(slots).astype(np.int64)

@@ -23,6 +23,8 @@ class DeepCross(nn.Module):
         self.up = nn.ModuleList(nn.Linear(rank, width) for _ in range(layers))
         self.deep = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([width, *hidden]))
         with torch.no_grad():
+            for layer in self.down:  # embeddings are small, and products of two start smaller
+                layer.get_parameter("weight").mul_(4)
             for layer in [*self.down, self.deep[0]]:
                 layer.get_parameter("weight")[:, list(dormant)] = 0
 
@@ -30,7 +32,7 @@ class DeepCross(nn.Module):
         """The cross layers alone."""
         crossed = inputs
         for down, up in zip(self.down, self.up, strict=True):
-            crossed = torch.addcmul(crossed, inputs, up(down(crossed)))
+            crossed = (inputs * up(down(crossed))).add_(crossed)
         return crossed
 
     def forward(self, crossed: Tensor) -> Tensor:

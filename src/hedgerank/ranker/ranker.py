@@ -1,5 +1,7 @@
 """The built-in ranker: embeddings, a deep and cross network, and a head for each task."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,7 +13,9 @@ from hedgerank.ranker.cross import DeepCross
 from hedgerank.ranker.heads import Targets
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.table import SparseTable
+from hedgerank.ranker.whitening import Whitening
 
+_HALVED_FROM = 1024  # rows in a step, from which bfloat16 pays on a processor that has it
 _READS = ("slots", "tags", "numbers", "labels", "weight", "position")
 
 
@@ -29,7 +33,8 @@ class Ranker(nn.Module):
         embedded = len(layout.fields) * shape.dimension
         self.width = embedded + len(layout.numbers)
         dormant = range(embedded, self.width)
-        self.table = SparseTable(shape.dimension, rate=config.training.embedding_rate)
+        self.table = SparseTable(shape.dimension, rate=config.training.embedding_rate, inertia=5)
+        self.whitening = Whitening(len(layout.fields), shape.dimension)
         self.body = DeepCross(
             self.width, dormant, shape.cross_layers, shape.cross_rank, shape.hidden
         )
@@ -39,6 +44,8 @@ class Ranker(nn.Module):
         self.position = nn.Parameter(torch.zeros(1 + POSITIONS, len(config.tasks)))
         self.position_share = nn.Buffer(torch.zeros(1 + POSITIONS))
         self._has_position = bool(config.log.position)
+        abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+        self._has_bfloat16 = bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
         self.to(device)
         self.optimiser = Adam(self.parameters(), config.training.learning_rate)
 
@@ -48,8 +55,11 @@ class Ranker(nn.Module):
         """Links [n, tasks], the last hidden layer, and the output of the cross layers."""
         crossed = self.body.cross(torch.cat([embedded.flatten(1), numbers], 1))
         hidden = self.body(crossed)
+        return self._predict(hidden, numbers, position), hidden, crossed
+
+    def _predict(self, hidden: Tensor, numbers: Tensor, position: Tensor) -> Tensor:
         outputs = torch.addmm(self.head(hidden), numbers, self.wide, alpha=2)
-        return self.links(outputs, position), hidden, crossed
+        return self.links(outputs, position)
 
     def links(self, outputs: Tensor, position: Tensor) -> Tensor:
         """A head's outputs as links. Position 0, "left out", stands for the log's average one."""
@@ -66,11 +76,10 @@ class Ranker(nn.Module):
         rows["labels"] = np.where(self.built_in, rows["labels"], np.float32("nan"))
         self.targets.centre(rows["labels"], rows["weight"])
         self._count_positions(rows["position"])
-        steps = max(1, round(count(rows) / batch_size))
-        cuts = np.linspace(0, count(rows), steps + 1).astype(int).tolist()
+        starts = range(0, max(1, count(rows) - batch_size // 2), batch_size)
         with self.optimiser.learning(horizon):
-            links = [self._step(take(rows, slice(cuts[n], cuts[n + 1]))) for n in range(steps)]
-        return torch.cat(links)
+            steps = pairwise([*starts, count(rows)])
+            return torch.cat([self._step(take(rows, slice(*span))) for span in steps])
 
     def _count_positions(self, position: Array) -> None:
         counts = np.bincount(position, minlength=1 + POSITIONS)
@@ -81,8 +90,18 @@ class Ranker(nn.Module):
             torch.from_numpy(rows[name]).to(self.device)
             for name in ("numbers", "position", "labels", "weight")
         )
-        embedded = self.table.read(rows, self.device).requires_grad_()
-        links = self(embedded, numbers, position)[0]
+        embedded = self.table.read(rows, self.device)
+        # Each new shape costs a kernel's compilation, so only the usual ones are halved.
+        halved = self._has_bfloat16 and len(weight) >= _HALVED_FROM and len(weight).bit_count() == 1
+        inputs = numbers.new_empty(
+            (len(weight), self.width), dtype=torch.bfloat16 if halved else torch.float32
+        )
+        split = self.width - numbers.shape[1]
+        inputs[:, :split], inputs[:, split:] = embedded.flatten(1), numbers
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
+            hidden = self.body(self.body.cross(inputs.requires_grad_()))
+        links = self._predict(hidden.float(), numbers, position)
         slope = self.targets.slope(links, labels, weight)
-        self.table.step(rows, *self.optimiser.step(links, slope, [embedded]))
+        (gradient,) = self.optimiser.step(links, slope, [inputs])
+        self.table.step(rows, self.whitening(gradient[:, :split].unflatten(1, embedded.shape[1:])))
         return links.detach()

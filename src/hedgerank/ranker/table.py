@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch import Tensor
 
 from hedgerank.features.layout import field_slots, gather
@@ -17,8 +18,20 @@ class SparseTable:
     It stays in main memory on any device: a step moves only the rows of its batch.
     """
 
-    def __init__(self, width: int, fields: Sequence[int] | None = None, rate: float = 0.05) -> None:
-        """`fields` are the indices, ascending, of the fields that read it; None for all."""
+    def __init__(
+        self,
+        width: int,
+        fields: Sequence[int] | None = None,
+        rate: float = 0.05,
+        *,
+        inertia: float = 0.3,
+    ) -> None:
+        """`fields` are the indices, ascending, of the fields that read it; None for all.
+
+        `inertia` is where each row's sum of squared gradients starts. It keeps an id's first,
+        faint gradient from moving it a whole step.
+        """
+        self._inertia = np.float32(inertia)
         self.fields, self.rate = None if fields is None else list(fields), rate
         self.rows = np.zeros((1, width), np.float32)
         self._squares = np.zeros(1, np.float32)
@@ -45,29 +58,25 @@ class SparseTable:
     def step(self, batch: Rows, gradient: Tensor) -> None:
         """Descend the gradient of what `read` gave, of a loss that is a mean over the batch."""
         slots, tags, share = field_slots(batch, self.fields)
-        width, flat = self.rows.shape[1], slots.reshape(-1)
-        slopes = gradient.cpu()[:, : slots.shape[1]].reshape(-1, width)
+        width, flat = self.rows.shape[1], slots.T.reshape(-1)
+        by_field = gradient.cpu().numpy().swapaxes(0, 1)
+        slopes = by_field[: slots.shape[1]].reshape(-1, width)
         if tags.size:
-            real = np.flatnonzero(tags)
-            pooled = (gradient.cpu()[:, slots.shape[1] :] * torch.from_numpy(share)).reshape(
-                -1, width
-            )
-            flat = np.concatenate([flat, tags.reshape(-1)[real]])
-            slopes = torch.cat([slopes, pooled[torch.from_numpy(real // tags.shape[2])]])
+            row, field, _ = real = np.nonzero(tags)
+            pooled = by_field[slots.shape[1] + field, row] * share[row, field]
+            flat, slopes = np.concatenate([flat, tags[real]]), np.concatenate([slopes, pooled])
         unique, which = distinct(flat, self._scratch)
-        sums = _add_up(slopes, torch.from_numpy(which), len(unique)).numpy()
+        sums = _add_up(slopes, which, len(unique))
         sums *= len(slots)
         squares = self._squares.take(unique) + np.square(sums) @ np.full(width, 1 / width, "f")
         self._squares[unique] = squares
-        sums *= (self.rate / np.sqrt(squares + _INERTIA))[:, None]
+        sums *= (self.rate / np.sqrt(squares + self._inertia))[:, None]
         whole = np.dtype((np.void, 4 * width))  # rows as single items copy much faster
         self.rows.view(whole)[unique, 0] = (self.rows.take(unique, axis=0) - sums).view(whole)[:, 0]
         self.rows[UNKNOWN] = 0
 
 
-_INERTIA = np.float32(0.3)  # keeps an id's first, faint gradient from moving it a whole step
-
-
-def _add_up(rows: Tensor, which: Tensor, size: int) -> Tensor:
-    columns = torch.zeros(rows.shape[1], size).index_add_(1, which, rows.T)
-    return columns.T.contiguous()
+def _add_up(rows: Array, which: Array, size: int) -> Array:
+    """The sum of the rows for each value of `which`: a product with a sparse 0/1 matrix."""
+    ones, starts = np.ones(len(which), np.float32), np.arange(len(which) + 1)
+    return csc_array((ones, which, starts), shape=(size, len(which))) @ rows

@@ -10,7 +10,7 @@ from hedgerank.training.intake import FOLDS
 
 _FEWEST_PERIODS = 8  # merging leaves a small log about this many
 _FEWEST_STEPS = 256
-_SMALLEST_BATCH, _LARGEST_BATCH = 16, 1024
+_SMALLEST_BATCH, _LARGEST_BATCH = 16, 4096
 _STRAY_SHARE = 0.001
 
 
@@ -62,7 +62,8 @@ def plan(
 
 def _batch_size(rows: int, learned: int) -> int:
     """Small while the model is young, so that one pass over a small log makes enough steps."""
-    return max(_SMALLEST_BATCH, min(_LARGEST_BATCH, learned // _FEWEST_STEPS, rows // 16))
+    size = max(_SMALLEST_BATCH, min(_LARGEST_BATCH, learned // _FEWEST_STEPS, rows // 16))
+    return 1 << size.bit_length() - 1
 
 
 def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:

@@ -1,0 +1,40 @@
+"""Keeps embeddings from collapsing onto one direction."""
+
+import torch
+from torch import Tensor, nn
+
+_EVERY = 16  # steps between estimates
+_FLOOR = 0.005  # of a field's total variance: no direction is amplified more than about 14 times
+_MEMORY_ROWS = 2048
+
+
+class Whitening(nn.Module):
+    """Evens out the directions of each field's gradients: g ← g (C + floor)^(-1/2), trace C = 1.
+
+    Rows start at zero, and nearly all of a row's gradient points along its field's main effect.
+    Left so, the other dimensions hardly move, and interactions between fields go unlearned.
+    """
+
+    def __init__(self, fields: int, dimension: int) -> None:
+        super().__init__()
+        identity = torch.eye(dimension).repeat(fields, 1, 1)
+        self.covariance = nn.Buffer(identity / dimension)
+        self.transform = nn.Buffer(identity.clone())
+        self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
+
+    def forward(self, gradient: Tensor) -> Tensor:
+        """[n, fields, dimension] gradients, whitened."""
+        by_field = gradient.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
+        if int(self.steps.add_(1)) % _EVERY == 1 and by_field.numel():
+            self._estimate(by_field)
+        return (by_field @ self.transform).transpose(0, 1)
+
+    def _estimate(self, by_field: Tensor) -> None:
+        products = by_field.mT @ by_field
+        trace = products.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
+        recent = max(
+            min(0.3, by_field.shape[1] / _MEMORY_ROWS), _EVERY / (int(self.steps) + _EVERY)
+        )
+        self.covariance.lerp_(torch.where(trace > 0, products / trace, self.covariance), recent)
+        variances, directions = torch.linalg.eigh(self.covariance)
+        self.transform.copy_(directions * (variances + _FLOOR).rsqrt()[:, None] @ directions.mT)
