@@ -21,6 +21,7 @@ Type = Literal["key", "number", "tags", "text", "time"]
 
 CREATED = "@created"  # when the item appeared, in epoch milliseconds
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
+NEW = "@new"  # a source with this column vouches that none of its rows was learned before
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
 _NAME = "S48"  # a name is kept as its first bytes of UTF-8
 _WANTS: dict[Domain, str] = {
@@ -145,14 +146,18 @@ def tag_matrix(keys: Keys | None, sizes: Array) -> Keys:
     return matrix
 
 
+def valid(column: LogColumn, values: Array) -> Array:
+    """Which values belong in the column."""
+    if column.domain == "binary":
+        return (values == 0) | (values == 1)
+    if column.domain == "real":
+        return np.isfinite(values)
+    return np.isfinite(values) & (values >= 0) & ((values <= 1) | (column.domain == "amount"))
+
+
 def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, str] | None:
     """The first row whose value does not belong in the column, and what is wrong with it."""
-    valid = np.isfinite(values)
-    if column.domain == "binary":
-        valid = (values == 0) | (values == 1)
-    elif column.domain != "real":
-        valid &= (values >= 0) & ((values <= 1) | (column.domain == "amount"))
-    for row in np.flatnonzero(~valid & ~(may_lack & np.isnan(values)))[:1]:
+    for row in np.flatnonzero(~valid(column, values) & ~(may_lack & np.isnan(values)))[:1]:
         found = "no value" if np.isnan(values[row]) else f"{values[row]:g}"
         wants = f'{column.purpose} needs {_WANTS[column.domain]} in "{column.source}"'
         return int(row), f"{wants}, but found {found}. {column.advice}".rstrip()

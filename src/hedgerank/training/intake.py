@@ -9,7 +9,7 @@ import numpy as np
 
 from hedgerank.errors import DataError, RefusedError
 from hedgerank.features.ledger import Delivery, Ledger, deliveries
-from hedgerank.features.parsing import Parser
+from hedgerank.features.parsing import NEW, Parser
 from hedgerank.features.reading import chunks_of, names, row_periods
 from hedgerank.logs.chunks import Chunk
 from hedgerank.logs.periods import name_of
@@ -119,7 +119,11 @@ class Intake:
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
             known = ledger.has(period, delivery) or ledger.has(period, totals[period])
             known |= copies[summary] > 1
-            if not known and redelivered != "learn" and (share := ledger.overlap(period, delivery)):
+            if sources[source].has(NEW):
+                known = False
+            elif (
+                not known and redelivered != "learn" and (share := ledger.overlap(period, delivery))
+            ):
                 if redelivered == "refuse":
                     raise RefusedError(self._redelivery(sources[source], period, share))
                 known = True
