@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from hedgerank.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from hedgerank.training.intake import Redelivered
-    from hedgerank.training.run import Learned
+    from hedgerank.training.run import Learned, Lesson
 
 Data = Any  # a Polars, pandas or Arrow frame; a path, glob or folder; or a list of these
 Place = str | os.PathLike[str]
@@ -42,7 +43,7 @@ def fit(
     device: str = "cpu",
 ) -> "Model":
     """Train a model. `config` is a TOML file or a dict; data given here replaces its paths."""
-    from hedgerank.training.run import Lesson, learn
+    from hedgerank.training.run import Lesson
 
     parsed = Config.read(config)
     if log is None and not parsed.log.path:
@@ -54,7 +55,7 @@ def fit(
         threads=threads,
         device=device,
     )
-    return Model(*learn(parsed, None, lesson))
+    return Model(*_learn(parsed, None, lesson))
 
 
 def load(folder: Place) -> "Model":
@@ -99,15 +100,17 @@ class Model:
         candidates: Data = None,
         redelivered: "Redelivered" = "refuse",
         force: bool = False,
+        wait_minutes: float | None = None,
         threads: int | None = None,
         device: str = "cpu",
     ) -> "Learned":
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
         Rows learned before are skipped. `redelivered` says what to do with a period that comes
-        again with changes, and `force` accepts a period whose metrics collapse.
+        again with changes, and `force` accepts a period whose metrics collapse. Of the
+        server's log, `wait_minutes` takes requests of that age even if feedback may still come.
         """
-        from hedgerank.training.run import Lesson, learn
+        from hedgerank.training.run import Lesson
 
         if redelivered not in ("refuse", "skip", "learn"):
             raise ConfigError(
@@ -122,7 +125,7 @@ class Model:
             threads=threads,
             device=device,
         )
-        snapshot, self.learned = learn(self.config, self.scorer.snapshot, lesson)
+        snapshot, self.learned = _learn(self.config, self.scorer.snapshot, lesson, wait_minutes)
         self.scorer = Scorer(snapshot)
         vars(self).pop("_decider", None)
         return self.learned
@@ -189,15 +192,25 @@ class Model:
 
     def evaluate(self, log: Data, *, threads: int | None = None) -> Report:
         """Measure the tasks and signals on a log. Refuses rows that the model has learned."""
+        from hedgerank.decisions.lessons import lessons
         from hedgerank.evaluation.evaluate import evaluate
 
-        return evaluate(self.scorer, open_log(self.config, log), threads=thread_count(threads))
+        with lessons(self.config, log, saved=self.scorer.snapshot.arrays) as given:
+            given.require_rows()
+            sources = open_log(self.config, given.log)
+            return evaluate(self.scorer, sources, threads=thread_count(threads))
 
     def inspect(self) -> Report:
         """What the model is, what it has learned, and how it did on each period."""
         from hedgerank.evaluation.overview import inspect
 
         return inspect(self.scorer)
+
+    def export(self, folder: Place) -> None:
+        """Write the graph, the tables and their description: enough for ONNX Runtime alone."""
+        from hedgerank.export import export
+
+        export(self.scorer, Path(folder))
 
     @cached_property
     def _decider(self) -> Decider:
@@ -215,6 +228,22 @@ class Model:
         frame = to_polars(candidates)
         has = open_rows(self.config, frame)[0].has
         return frame.with_columns(pl.lit(v).alias(n) for n, v in shared.items() if not has(n))
+
+
+def _learn(
+    config: Config, before: Snapshot | None, lesson: "Lesson", wait_minutes: float | None = None
+) -> tuple[Snapshot, "Learned"]:
+    """Learn a lesson whose log may be, or include, the server's."""
+    from hedgerank.decisions.lessons import lessons
+    from hedgerank.training.run import learn
+
+    saved = before.arrays if before else None
+    with lessons(config, lesson.log, lesson.candidates, saved=saved, wait=wait_minutes) as given:
+        if not before:
+            given.require_rows()
+        read = replace(lesson, log=given.log, candidates=given.candidates, bookmarks=given.marks)
+        snapshot, learned = learn(config, before, read)
+    return snapshot, replace(learned, notes=[*given.notes, *learned.notes])
 
 
 def _is_request(candidates: Any) -> bool:

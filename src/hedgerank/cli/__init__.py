@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from hedgerank.cli import ab, demo, learning, using
+from hedgerank.cli import ab, demo, learning, serving, using
 from hedgerank.errors import HedgerankError
 
 app = App(
@@ -24,7 +24,9 @@ _COMMANDS: list[Callable[..., None]] = [
     using.rank,
     using.evaluate,
     using.inspect,
+    serving.serve,
     learning.rollback,
+    serving.export,
     ab.ab,
 ]
 for place, command in enumerate(_COMMANDS):

@@ -45,7 +45,8 @@ def ab(
     """Compare the arms of an A/B test with its control.
 
     Args:
-        files: CSV, Parquet or JSON Lines, with a row for each event or each unit.
+        files: CSV, Parquet or JSON Lines, with a row for each event or each unit; or the server's
+            log, with --arm arm. Its unit is the user.
         arm: The column that says which arm a row is in.
         control: That column's value for the control.
         metric: A column or SQL expression (summed for each unit), a ratio like clicks/views, or

@@ -86,6 +86,7 @@ def update(
     candidates: str | None = None,
     redelivered: Literal["refuse", "skip", "learn"] = "refuse",
     force: bool = False,
+    wait_minutes: float | None = None,
     threads: Threads = None,
     device: Device = "cpu",
     json: Json = False,
@@ -94,16 +95,20 @@ def update(
 
     Args:
         model: The model folder.
-        log: Files, globs or folders.
+        log: Files, globs or folders, or the server's log. By default, MODEL/decisions.
         users: A newer table of user attributes. By default, the config's, if it has changed.
         items: A newer table of item attributes. By default, the config's, if it has changed.
         candidates: Logged candidates with no labels, for debiasing.
         redelivered: What to do with a learned period that comes again with changes.
         force: Accept a period whose metrics collapse.
+        wait_minutes: Take the server's requests at this age, even if feedback may still come.
     """
     limit_threads(threads)
+    from hedgerank.decisions.segments import IN_MODEL, is_decision_log
     from hedgerank.store.folder import Folder
 
+    if not log and is_decision_log(model / IN_MODEL):
+        log = (str(model / IN_MODEL),)
     folder = Folder(model)
     folder.load()
     if not (log or users or items or candidates):
@@ -117,6 +122,7 @@ def update(
             candidates=candidates,
             redelivered=redelivered,
             force=force,
+            wait_minutes=wait_minutes,
             threads=threads,
             device=device,
         )

@@ -28,6 +28,7 @@ class Ranking:
     score: Scores  # for each candidate
     parts: dict[str, Scores]  # each term's and step's part in the score; they add up to it
     dropped: dict[str, Mask]  # for each step that can drop candidates, those that it did
+    withheld: Mask | None = None  # by the steps that withhold, if there are any, or by a flip
     propensity: Scores | None = None  # of being kept, where `Flips` left that to chance; else NaN
 
     def first(self, top: int | None) -> tuple[Array, Array]:
@@ -121,7 +122,7 @@ class Policy(Table):
                 order = within_limits(order, limits, candidates)
             return order, places_in_runs(request[order]) + 1
 
-        kept, propensity = candidates.kept, None
+        kept, withheld, propensity = candidates.kept, None, None
         if withholding:
             withheld = reduce(or_, (dropped[name] for name in withholding)) & kept
             if flips:
@@ -138,6 +139,7 @@ class Policy(Table):
             score=candidates.score,
             parts=parts,
             dropped=dropped,
+            withheld=withheld,
             propensity=propensity,
         )
 

@@ -1,1 +1,1 @@
-"""Ranking over HTTP."""
+"""The HTTP service. `hedgerank.server.run.serve` starts it."""

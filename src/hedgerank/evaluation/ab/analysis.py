@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hedgerank.decisions.segments import is_decision_log
+from hedgerank.decisions.table import as_file
 from hedgerank.errors import ConfigError, suggest
 from hedgerank.evaluation.ab import efficiency, sections
 from hedgerank.evaluation.ab.breakout import breakout
@@ -43,7 +45,8 @@ def ab(
     """Compare each arm of an experiment with its control.
 
     Args:
-        data: A path, a glob, a Polars, pandas or Arrow frame, or a list of these.
+        data: A path, a glob, a Polars, pandas or Arrow frame, or a list of these; or the server's
+            log, whose unit and time are "user" and "time" by default.
         arm: The column that says which arm a row is in.
         control: That column's value for the control.
         metrics: Columns or SQL expressions (summed for each unit), ratios like "clicks/views",
@@ -58,6 +61,14 @@ def ab(
     known = [field.name for field in fields(Plan)]
     if unknown := [name for name in options if name not in known]:
         raise ConfigError(f'ab has no option "{unknown[0]}". {suggest(unknown[0], known)}')
+    if len(folders := data if isinstance(data, list) else [data]) == 1 and is_decision_log(
+        *folders
+    ):
+        with as_file(*folders) as path:
+            options["time"] = options.get("time") or "time"
+            return ab(
+                path, arm=arm, control=control, metrics=metrics, unit=unit or "user", **options
+            )
     plan = Plan(arm=arm, control=control, unit=unit, **options)
     sources = open_sources(data)
     return _Analysis(Reader(sources, plan), parse_metrics(metrics, plan, sources[0])).report()

@@ -9,6 +9,8 @@ from hedgerank.policy.step import Step
 class Suppress(Step):
     """Drop the candidates that the rule in `[uplift]` says to withhold."""
 
+    withholds = True
+
     do: Literal["suppress"]
 
     def numbers(self) -> list[str]:

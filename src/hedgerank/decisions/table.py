@@ -1,0 +1,115 @@
+"""A decision log as a plain table, for A/B tests, off-policy estimates and people."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from hedgerank.decisions.joining import Joined, Reading
+from hedgerank.decisions.records import Fields
+from hedgerank.errors import ConfigError, DataError
+from hedgerank.logs.chunks import split_tags
+from hedgerank.logs.keys import text_of
+from hedgerank.logs.writing import write_table
+
+BATCH_ROWS = 50_000
+_FLAGS = ("withheld", "sampled")
+_WHOLE = ("index", "returned_at")
+
+
+def read_decisions(
+    folder: str | os.PathLike[str],
+    *,
+    rows: Literal["seen", "all"] = "seen",
+    wait_minutes: float | None = None,
+) -> Iterator[pl.DataFrame]:
+    """The requests in the server's log, joined with their feedback, some thousands at a time.
+
+    Args:
+        folder: The folder that `hedgerank serve` logs to.
+        rows: The items reported as seen, or all the logged candidates. Either way a request has
+            at least one row, with no item if need be.
+        wait_minutes: Take requests of this age, even if their waiting time is not over.
+    """
+    if rows not in ("seen", "all"):
+        raise ConfigError(f'rows must be "seen" or "all", not {rows!r}.')
+    batch: list[Fields] = []
+    for joined in Reading(folder, wait_minutes=wait_minutes).requests(unanswered=True):
+        batch += _rows(joined, sorted(joined.seen) if rows == "seen" else range(len(joined.fields)))
+        if len(batch) >= BATCH_ROWS:
+            yield _frame(batch)
+            batch = []
+    if batch:
+        yield _frame(batch)
+
+
+@contextmanager
+def as_file(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """What was seen in all requests so far, as a temporary file that can be read many times."""
+    with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
+        path = Path(scratch, "decisions.parquet")
+        write_table(read_decisions(folder, wait_minutes=0), path)
+        if not pl.read_parquet_schema(path):
+            raise DataError(f"{folder} holds no requests yet. Send some to `hedgerank serve`.")
+        yield path
+
+
+def column_of(values: Sequence[Any]) -> pl.Series:
+    """JSON values as one column: numbers if all are, tags if any is a list, and else text."""
+    types = set(map(type, values)) - {type(None)}
+    if list in types:
+        tags = [v if isinstance(v, list) else split_tags(text_of(v)) for v in values]
+        return pl.Series([list(map(text_of, each)) for each in tags], dtype=pl.List(pl.String))
+    if types <= {str}:
+        return pl.Series(values, dtype=pl.String if types else pl.Null)
+    if types == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if str not in types and all(abs(v) <= 2**53 for v in values if type(v) is int):
+        numbers = pl.Series(np.array(values, np.float64), nan_to_null=True)
+        return numbers if float in types else numbers.cast(pl.Int64)
+    return pl.Series([v if v is None else text_of(v) for v in values], dtype=pl.String)
+
+
+def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
+    decision = joined.decision
+    request = {
+        "request": decision.id,
+        "time": joined.time,
+        "arm": decision.arm,
+        "model_version": decision.model_version,
+        "user": joined.user,
+        "answered": joined.answered,
+        "repeated": joined.repeated,
+        "shuffled": decision.shuffled,
+        "candidates": decision.candidates,
+        "kept": decision.kept,
+    }
+    signals = {f"signal.{name}": column for name, column in decision.signals.columns().items()}
+    columns = {name: column.tolist() for name, column in (joined.choices | signals).items()}
+    numbers, rows = decision.numbers.columns(), []
+    for row in which:
+        report = dict(joined.seen.get(row, {}))
+        own = request | {name: column[row] for name, column in columns.items()}
+        own |= {"item": joined.item(row), "seen": row in joined.seen}
+        own["position"] = report.pop("position", own["returned_at"] if own["seen"] else None)
+        given = {name: float(column[row]) for name, column in numbers.items()}
+        given |= joined.fields[row] | report
+        rows.append(own | {f"input.{n}" if n in own else n: v for n, v in given.items()})
+    rows = rows or [request | {"item": None, "seen": False}]
+    rows[0] |= {f"page.{name}": value for name, value in joined.page.items()}
+    return rows
+
+
+def _frame(rows: Sequence[Fields]) -> pl.DataFrame:
+    names = dict.fromkeys(name for row in rows for name in row)
+    frame = pl.DataFrame({name: column_of([row.get(name) for row in rows]) for name in names})
+    return frame.with_columns(
+        pl.col("time").cast(pl.Datetime("ms", "UTC")),
+        *(pl.col(name).cast(pl.Boolean) for name in _FLAGS if name in names),
+        *(pl.col(name).cast(pl.Int64) for name in _WHOLE if name in names),
+    )

@@ -1,0 +1,77 @@
+"""The OpenAPI document of a running server."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from hedgerank.server.live import Live
+from hedgerank.server.protocol import Problem, RankAnswer, Receipt
+
+_REFUSALS = {
+    "400": "The body is malformed, mistyped, or lacks a feature. The error names the field.",
+    "403": "A web page sent the request, and the server has no token.",
+    "413": "The body is over the limit.",
+}
+
+
+def document(live: Live, *, secured: bool) -> dict[str, Any]:
+    """The API as it is for this model: its features, labels and limits."""
+    types = [live.protocol.rank_type, RankAnswer, live.protocol.feedback_type, Receipt, Problem]
+    (rank, ranked, feedback, receipt, problem), schemas = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}"
+    )
+
+    def operation(
+        name: str, summary: str, answer: Any, refusals: dict[str, str], *, public: bool = False
+    ) -> dict[str, Any]:
+        guarded = secured and not public
+        refusals = refusals | ({"401": "The bearer token is missing or wrong."} if guarded else {})
+        responses = {"200": {"description": "Done.", "content": answer}} | {
+            status: {"description": text, "content": _json(problem)}
+            for status, text in sorted(refusals.items())
+        }
+        security: list[dict[str, list[str]]] = [{"token": []}] if guarded else []
+        return {
+            "operationId": name,
+            "summary": summary,
+            "responses": responses,
+            "security": security,
+        }
+
+    def post(body: Any, *arguments: Any) -> dict[str, Any]:
+        content = {"required": True, "content": _json(body)}
+        return {"post": operation(*arguments) | {"requestBody": content}}
+
+    anything, text = _json({"type": "object"}), {"text/plain": {"schema": {"type": "string"}}}
+    unlogged = {"409": "The server keeps no log.", "503": "The log cannot be written. Retry."}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "hedgerank",
+            "version": version("hedgerank"),
+            "description": f"A body may have up to {live.serving.max_body_bytes:,} bytes.",
+        },
+        "paths": {
+            "/rank": post(rank, "rank", "Order one request's candidates", _json(ranked), _REFUSALS),
+            "/feedback": post(
+                feedback,
+                "feedback",
+                "Report what the user saw of an answer, and what came of it",
+                _json(receipt),
+                _REFUSALS | unlogged,
+            ),
+            "/healthz": {"get": operation("live", "Liveness", anything, {}, public=True)},
+            "/readyz": {"get": operation("ready", "Readiness", anything, {}, public=True)},
+            "/metrics": {"get": operation("metrics", "Prometheus metrics", text, {})},
+            "/openapi.json": {"get": operation("openapi", "This document", anything, {})},
+        },
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _json(schema: Any) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}

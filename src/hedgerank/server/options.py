@@ -1,0 +1,21 @@
+"""What every worker is told."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `hedgerank.server.run.serve`."""
+
+    model: Path
+    policy: Path | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # what `policy` held at the start
+    log: Path | None = None
+    token: str | None = field(default=None, repr=False)
+    recent: Path | None = None  # the file in which workers share the ids of recent requests
+    clock: Callable[[], float] = time.time
+    poll_seconds: float = 0.5

@@ -1,0 +1,145 @@
+"""The bodies of requests and answers. Their types come from the model's config.
+
+The same types check a request and describe it in the OpenAPI document, so the two cannot disagree.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, NotRequired, Required, TypedDict
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hedgerank.config.serving import Serving
+from hedgerank.config.signal import LogColumn
+from hedgerank.decisions.lessons import OWN, REWARD, inputs_of
+from hedgerank.errors import DataError
+from hedgerank.features.parsing import Parser
+
+MOST_IN_A_LIST = 1000
+MOST_FIELDS = 100  # of one reported item, or of a page
+
+Id = Annotated[str, Meta(min_length=1, max_length=256)] | int
+_NUMBERS: Mapping[str, Any] = {
+    "binary": Annotated[float, Meta(ge=0, le=1, multiple_of=1)],
+    "amount": Annotated[float, Meta(ge=0)],
+    "chance": Annotated[float, Meta(ge=0, le=1)],
+    "real": float,
+}
+
+
+class Ranked(TypedDict):
+    """One item of an answer. `parts` and `signals` come with `explain`."""
+
+    item: str | float | bool | None
+    score: float | None
+    parts: NotRequired[dict[str, float | None]]
+    signals: NotRequired[dict[str, float | bool | str | None]]
+
+
+class RankAnswer(Struct):
+    """The candidates that the policy keeps, best first."""
+
+    id: str | int
+    model_version: str
+    arm: str
+    items: list[Ranked]
+
+
+class Receipt(Struct):
+    """The feedback is on the disk."""
+
+    id: str | int
+
+
+class Problem(Struct):
+    """Why a request was refused."""
+
+    error: str
+
+
+class Protocol:
+    """Reads the requests for one model, within some limits."""
+
+    def __init__(self, parser: Parser, serving: Serving) -> None:
+        text: Any = Annotated[str, Meta(max_length=serving.max_text)]
+        self._scalar: Any = text | int | float | bool | None
+        self._value: Any = self._scalar | _list(self._scalar, MOST_IN_A_LIST)
+        self._text, self._most = text, serving.max_candidates
+        self.rank_type = self._rank_type(parser, serving)
+        self.feedback_type = self._feedback_type(parser)
+        self._rank = msgspec.json.Decoder(self.rank_type)
+        self._feedback = msgspec.json.Decoder(self.feedback_type)
+        # Feedback may have fields that no task reads, for A/B tests. They have limits too.
+        name = Annotated[str, Meta(max_length=256)]
+        fields: Any = Annotated[dict[name, self._value], Meta(max_length=MOST_FIELDS)]  # type: ignore[name-defined,valid-type]
+        others = _struct("Others", id=(Id,), items=(list[fields], []), page=(fields, {}))
+        self._others = msgspec.json.Decoder(others)
+
+    def rank_request(self, body: bytes) -> Any:
+        """The body of /rank, without the fields that are neither read nor logged."""
+        return _decoded(self._rank, body)
+
+    def feedback_id(self, body: bytes) -> str | int:
+        """Check the body of /feedback, and return the request's id."""
+        _decoded(self._feedback, body)
+        return _decoded(self._others, body).id
+
+    def _rank_type(self, parser: Parser, serving: Serving) -> type[Struct]:
+        config, number = parser.config, float | bool | None
+        by_type = {"number": number, "tags": self._value}
+        policies = [config.policy, *(arm.policy for arm in serving.arms.values() if arm.policy)]
+        read = [name for each in policies for name in each.columns() if name not in config.columns]
+        fields = dict.fromkeys(serving.also_log, self._value)
+        fields |= dict.fromkeys(map(config.column_of, read), self._scalar)
+        fields |= {parser.column(n): by_type.get(t, self._scalar) for n, t in parser.types.items()}
+        fields |= {str(column.source): _NUMBERS[column.domain] for column in parser.predictions}
+        known: Any = TypedDict("Fields", fields, total=False)  # type: ignore[misc]
+        known.__doc__ = "Features of a candidate, or in `context` of all. Others are ignored."
+        candidate = known | self._text | int | float if config.log.item else known
+        return _struct(
+            "RankRequest",
+            candidates=(_list(candidate, self._most),),
+            user=(self._text | int | float | None, None),
+            context=(known | None, None),
+            id=(Id | None, None),
+            top=(Annotated[int, Meta(ge=1, le=1 << 31)] | None, None),
+            explain=(bool, False),
+        )
+
+    def _feedback_type(self, parser: Parser) -> type[Struct]:
+        logged = [column for column in parser.logged if column not in parser.predictions]
+        outcomes = [c for c in logged if c.domain in _NUMBERS and c.name not in OWN]
+        of_item = self._outcomes([c for c in outcomes if not c.name.startswith(REWARD)])
+        places = filter(None, ["position", parser.config.log.position])
+        fields = of_item | dict.fromkeys(places, _NUMBERS["amount"] | None)
+        fields["item"] = Required[self._text | int | float]
+        seen: Any = TypedDict("Seen", fields, total=False)  # type: ignore[misc]
+        seen.__doc__ = "An item that the user saw. A label that is left out is unknown, not 0."
+        page: Any = TypedDict("Page", of_item | self._outcomes(outcomes), total=False)  # type: ignore[misc]
+        page.__doc__ = "The outcomes of the whole page."
+        return _struct("Feedback", id=(Id,), items=(_list(seen, self._most), []), page=(page, {}))
+
+    def _outcomes(self, columns: list[LogColumn]) -> dict[str, Any]:
+        by_use = {"number": float | bool | None, "text": self._scalar, "key": self._scalar}
+        inputs = {n: by_use[use] for column in columns for n, use in inputs_of(column).items()}
+        plain = [column for column in columns if column.source in inputs]
+        return inputs | {str(c.source): _NUMBERS[c.domain] | bool | None for c in plain}
+
+
+def _list(of: Any, most: int) -> Any:
+    return Annotated[list[of], Meta(max_length=most)]
+
+
+def _struct(name: str, **fields: tuple[Any, ...]) -> type[Struct]:
+    """Each field is its type, and its default if it has one."""
+    listed = [(field, *rest) for field, rest in fields.items()]
+    return msgspec.defstruct(name, listed, forbid_unknown_fields=True)
+
+
+def _decoded(decoder: "msgspec.json.Decoder[Any]", body: bytes) -> Any:
+    try:
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        raise DataError(f"{str(error)[:500]}. /openapi.json describes the body.") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"The body is not a valid JSON document in UTF-8 ({error}).") from None

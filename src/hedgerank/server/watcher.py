@@ -1,0 +1,117 @@
+"""Picking up a new model version or policy while the old one serves."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from hedgerank.config import Config
+from hedgerank.errors import ConfigError, suggest
+from hedgerank.schema import read_settings
+from hedgerank.scoring.scorer import Scorer
+from hedgerank.server.live import Live, check_tables
+from hedgerank.store.folder import Folder
+from hedgerank.store.snapshot import Snapshot
+
+logger = logging.getLogger("hedgerank")
+
+Stamp = tuple[int, ...] | None
+
+
+def read_policy_file(path: Path | None) -> Mapping[str, Any]:
+    """The tables "policy" and "serving" of a file. One with neither is a policy as a whole."""
+    if path is None:
+        return {}
+    values, _ = read_settings(path, "policy")
+    if not values:
+        raise ConfigError(f"{path} is empty. Give it a [policy] or a [serving] table.")
+    tables = {key: values[key] for key in ("policy", "serving") if key in values}
+    for key in values.keys() - Config.model_fields.keys() if tables else ():
+        raise ConfigError(f'{path}: unknown key "{key}". {suggest(key, ["policy", "serving"])}')
+    return tables or {"policy": values}
+
+
+class Watcher:
+    """`live` is the latest model and policy that work together. Replacing it is atomic."""
+
+    def __init__(
+        self,
+        model: Path,
+        policy: Path | None,
+        first_settings: Mapping[str, Any],
+        changed: Callable[[Live, bool], None],
+    ) -> None:
+        """`changed` is told what serves after each attempt, and whether anything was refused."""
+        self._folder, self._policy, self._changed = Folder(model), policy, changed
+        self._stopped = threading.Event()
+        self._tried = self._seen = self._stamps()
+        # A worker that starts again must not fail on a change that the others have refused.
+        self._load(self._folder.versions()[::-1] or [model], None, first_settings)
+
+    def start(self, seconds: float) -> None:
+        """Look for changes so often, until `stop`."""
+        threading.Thread(target=self._watch, args=(seconds,), name="watcher", daemon=True).start()
+
+    def stop(self) -> None:
+        """Look no more."""
+        self._stopped.set()
+
+    def look(self) -> None:
+        """Act on a change once it has stood still since the last look, as a copy may take time."""
+        stamps, before = self._stamps(), self._seen
+        self._seen = stamps
+        if stamps == before and stamps != self._tried:
+            self._tried = stamps
+            versions = self._folder.versions()[-1:] or [self._folder.path]
+            self._load(versions, self.live.scorer, self.live.settings)
+
+    def _watch(self, seconds: float) -> None:
+        while not self._stopped.wait(seconds):
+            try:
+                self.look()
+            except Exception:  # such as a folder that cannot be listed just now
+                logger.exception("Cannot look for a new model or policy. The old ones serve on.")
+
+    def _stamps(self) -> list[Stamp]:
+        files = [file for version in self._folder.versions()[-1:] for file in version.glob("*")]
+        return [_stamp(path) for path in [*sorted(files), *filter(None, [self._policy])]]
+
+    def _load(self, versions: list[Path], old: Scorer | None, settings: Mapping[str, Any]) -> None:
+        """Serve the first pair that works, preferring a new model and then a new policy."""
+        faults: dict[str, Exception] = {}
+
+        def attempt(make: Callable[..., Any], *arguments: Any) -> Any:
+            try:
+                return make(*arguments)
+            except Exception as error:  # a damaged model can fail in any library, in any way
+                faults[str(error)] = error
+                return None
+
+        read = attempt(read_policy_file, self._policy)
+        policies = [settings] if read in (None, settings) else [read, settings]
+        scorers = filter(None, chain((attempt(_scorer, path) for path in versions), [old]))
+        where = str(self._policy)
+        lives = (attempt(Live, scorer, each, where) for scorer in scorers for each in policies)
+        if not (live := next(filter(None, lives), None)):
+            raise next(iter(faults.values()))
+        self.live: Live = live
+        self._changed(live, bool(faults))
+        for fault in faults:
+            logger.error("Refused: %s", fault)
+        logger.info("Serving model %s, arms: %s.", live.version, ", ".join(live.serving.arms))
+
+
+def _scorer(version: Path) -> Scorer:
+    scorer = Scorer(Snapshot.read(version))
+    check_tables(scorer)
+    return scorer
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

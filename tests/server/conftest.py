@@ -1,0 +1,157 @@
+"""Small models, a worker in this process, and the real server in another. All on loopback."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import ExitStack, contextmanager
+from importlib.resources import files
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.testclient import TestClient
+
+import hedgerank
+from hedgerank.decisions.journal import prepare
+from hedgerank.server.app import Worker
+from hedgerank.server.options import Options
+from hedgerank.server.watcher import read_policy_file
+from hedgerank.simulation import SearchPage, VideoPlatform
+
+DAY_4 = 1_735_689_600 + 4 * 86_400  # in the simulators' calendar, so every wait is long over
+
+
+@pytest.fixture(scope="session")
+def video():
+    """A world after two thin days, and a model of them with two signals. Change neither."""
+    world = VideoPlatform(users=250, items=200, candidates=30, seed=3)
+    config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
+    for key in ("path", "users", "items"):
+        del config["log"][key]
+    config["uncertainty"] = {"tasks": ["click"]}
+    config["debias"] = {"fair": {"task": "watch", "given": ["duration_ms"]}}
+    config["policy"]["steps"] += [{"do": "filter", "signal": "fair.z", "below": -1.5}]
+    log = world.log(2, rows_per_day=1000)
+    model = hedgerank.fit(config, log, users=world.users(), items=world.items(), threads=1)
+    return SimpleNamespace(world=world, model=model, config=config)
+
+
+@pytest.fixture(scope="session")
+def search():
+    """A search page, and a model that suppresses every widget whose uplift is below zero."""
+    world = SearchPage(users=300, withheld=0.5, seed=1)
+    config = {
+        "log": {"time": "time_ms", "user": "user_id", "item": "widget", "request": "request_id"},
+        "features": {"categorical": ["slot", "query"]},
+        "tasks": {"click": {"label": "is_click"}},
+        "uplift": {
+            "shown": "is_shown",
+            "propensity": "propensity",
+            "reward": {"viewed": 1.0},
+            "by": "slot",
+            "rule": "zero",
+        },
+        "policy": {"value": {"click": 1.0}, "steps": [{"do": "suppress"}]},
+    }
+    return SimpleNamespace(world=world, model=hedgerank.fit(config, world.log(3), threads=1))
+
+
+class Site:
+    """A model folder with its log and a policy file, and workers that serve it."""
+
+    def __init__(self, folder, model, stack):
+        self.model, self.policy = folder / "model", folder / "policy.toml"
+        self.log, self.now, self._stack = self.model / "decisions", float(DAY_4), stack
+        hedgerank.Model(model.scorer.snapshot).save(self.model)
+
+    def worker(self, policy=None, **options):
+        """A client of a new worker in this process."""
+        if policy:
+            self.policy.write_text(policy)
+        file = self.policy if self.policy.exists() else None
+        prepare(self.log)
+        usual = {"log": self.log, "clock": self._tick, "poll_seconds": 3600}
+        settings = read_policy_file(file)
+        worker = Worker(
+            Options(model=self.model, policy=file, settings=settings, **usual | options)
+        )
+        client = self._stack.enter_context(TestClient(worker.app))
+        client.look = lambda: [worker.watcher.look() for _ in range(2)]
+        return client
+
+    def stop(self):
+        """Stop the workers, which write what they have queued."""
+        self._stack.close()
+
+    def _tick(self):
+        self.now += 0.001
+        return self.now
+
+
+@pytest.fixture
+def site(tmp_path, video):
+    with ExitStack() as stack:
+        yield Site(tmp_path, video.model, stack)
+
+
+@pytest.fixture
+def shop(tmp_path, search):
+    with ExitStack() as stack:
+        yield Site(tmp_path, search.model, stack)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs Python with arguments that start a server, and gives its process and a client."""
+
+    @contextmanager
+    def launched(*arguments, **environment):
+        errors = tmp_path / f"stderr-{time.monotonic_ns()}"
+        with errors.open("w") as file:
+            command = [sys.executable, *map(str, arguments)]
+            process = subprocess.Popen(command, stderr=file, env=os.environ | environment)
+        try:
+            while not (found := re.search(r"http://127\.0\.0\.1:\d+", errors.read_text())):
+                assert process.poll() is None, errors.read_text()
+                time.sleep(0.02)
+            with httpx.Client(base_url=found[0], timeout=120, trust_env=False) as client:
+                client.get("/readyz").raise_for_status()
+                yield SimpleNamespace(process=process, client=client, errors=errors)
+        finally:
+            process.terminate()
+            process.wait()
+
+    return launched
+
+
+@pytest.fixture
+def metric():
+    """The sum of the samples that a client's /metrics has with a name and some labels."""
+
+    def read(client, name, **labels):
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == f"hedgerank_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    return read
+
+
+@pytest.fixture
+def ask():
+    """Posts a request for the video model, and returns the answer."""
+
+    def post(client, **fields):
+        body = {"user": 1, "candidates": list(range(20)), "context": {"source": "popular"}}
+        response = client.post("/rank", json=body | fields)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    return post
