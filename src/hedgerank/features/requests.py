@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Mapping, Sequence
 from datetime import date
-from operator import itemgetter
+from functools import reduce
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,13 @@ class Request:
         if not dicts:
             return
         try:  # usually every candidate has the fields of the first, and no others
-            self._values = {n: list(map(itemgetter(n), dicts)) for n in names if n in dicts[0]}
+            present = [name for name in dict.fromkeys(names) if name in dicts[0]]
+            flat: list[Any] = []
+            if len(present) > 1:
+                reduce(iadd, map(itemgetter(*present), dicts), flat)
+            elif present:
+                flat += map(itemgetter(*present), dicts)
+            self._values = {name: flat[at :: len(present)] for at, name in enumerate(present)}
             if set(names) <= set(self._values) or set(map(len, dicts)) == {len(self._values)}:
                 return
         except KeyError:
@@ -133,8 +140,7 @@ def _numbers(values: Sequence[Any]) -> Array:
     try:
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))
     except struct.error:
-        types = set(map(type, values))
-        if types <= {float, int, type(None)}:
+        if set(map(type, values)) <= {float, int, type(None)}:
             return np.fromiter(values, np.float64, len(values))
         return np.array([parse_number(text_of(value)) for value in values])
 
