@@ -10,10 +10,20 @@ from torch import Tensor, nn
 from hedgerank.config.uplift import Uplift
 from hedgerank.features.layout import Selection
 from hedgerank.links import Kind, to_link
-from hedgerank.logs.rows import Array, Rows, count
+from hedgerank.logs.rows import Array, Rows
 from hedgerank.signals.uplift.tower import Goal, Inputs, Recipe, Tower
 
 _STEEPEST = 12.0  # on the link scale, from the mean reward: keeps every prediction finite
+_EDGE = 1e-6  # keeps a propensity from rounding to 0 or 1
+_WILDEST = 20  # times the 99th percentile of a reward's non-zero sizes
+
+
+def _tamed(rewards: Array) -> Array:
+    """Rewards to learn from: one absurd value must not set the scale for all."""
+    sizes = [np.abs(column[column != 0]) for column in rewards.T]
+    usual = [np.quantile(each, 0.99, method="lower") if len(each) else 0 for each in sizes]
+    bound = _WILDEST * np.array(usual, np.float64)
+    return rewards.clip(-bound, bound)
 
 
 class Learner(nn.Module):
@@ -36,19 +46,24 @@ class Learner(nn.Module):
 
     def fit(self, inputs: Inputs, trial: Rows, rng: np.random.Generator, *, effects: bool) -> None:
         """Learn from nothing. Without `effects`, learn the reward alone and leave uplift at 0."""
-        rewards = trial["rewards"].astype(np.float64)
+        rewards = _tamed(trial["rewards"])
         links = [
             to_link(kind, mean) for kind, mean in zip(self.kinds, rewards.mean(0), strict=True)
         ]
         self.offset.copy_(torch.tensor(links))
-        self.spread.copy_(torch.from_numpy(np.maximum(rewards.std(0), 1e-12)))
+        self.spread.copy_(torch.from_numpy(rewards.std(0)))
         self.first.clear()
         self.second.clear()
-        columns = {
-            name: torch.from_numpy(trial[name]).to(self.offset).reshape(count(trial), -1)
-            for name in ("rewards", "shown", "chance", "weight")
+        arrays = {
+            "rewards": rewards,
+            "shown": trial["shown"][:, None],
+            "chance": trial["chance"][:, None].clip(_EDGE, 1 - _EDGE),
+            "weight": trial["weight"][:, None],
         }
-        columns["weight"] = columns["weight"] / self.spread
+        columns = {name: torch.from_numpy(each).to(self.offset) for name, each in arrays.items()}
+        # This makes each reward's loss a log-likelihood, whatever its units, for the prior to meet.
+        precision = self._stake(self._mean(torch.zeros_like(self.offset))) / self.spread**2
+        columns["weight"] = columns["weight"] * precision.nan_to_num(0, 0)
         self._fit(inputs, columns, rng, effects=effects)
 
     def _fit(
@@ -71,6 +86,16 @@ class Learner(nn.Module):
         }
         return self._by_kind(inverses)
 
+    def _stake(self, mean: Tensor) -> Tensor:
+        """What a shift of 1 on the link scale adds to the mean."""
+        return self._by_kind(
+            {
+                "binary": lambda: mean - mean * mean,
+                "amount": lambda: mean,
+                "real": lambda: self.spread.expand_as(mean),
+            }
+        )
+
     def _by_kind(self, formulas: Mapping[str, Callable[[], Tensor]]) -> Tensor:
         first, *others = dict.fromkeys(self.kinds)
         result = formulas[first]()
@@ -91,24 +116,14 @@ class Direct(Learner):
     """
 
     recipes = (
-        Recipe(hidden=[32], rate=0.01, prior=1000, passes=4),
-        Recipe(hidden=[16], rate=0.01, prior=10000, passes=4),
+        Recipe(hidden=[32], rate=0.01, prior=0.4, passes=4),
+        Recipe(hidden=[32], rate=0.005, prior=0.4, passes=8),
     )
 
     def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         """From the towers' outputs, each reward's uplift and its mean if shown."""
         if_shown = self._mean(first)
         return self._stake(if_shown) * second, if_shown
-
-    def _stake(self, mean: Tensor) -> Tensor:
-        """What a shift of 1 on the link scale adds to the mean."""
-        return self._by_kind(
-            {
-                "binary": lambda: mean - mean * mean,
-                "amount": lambda: mean,
-                "real": lambda: self.spread.expand_as(mean),
-            }
-        )
 
     def _fit(
         self,

@@ -71,7 +71,7 @@ class Recipe:
 
     hidden: Sequence[int]
     rate: float
-    prior: float = 0.0  # weight decay, over the number of rows
+    prior: float = np.inf  # the standard deviation of a normal prior on every weight
     passes: int = 10
 
 
@@ -118,7 +118,7 @@ class Tower(nn.Module):
         self._silence(inputs.idle)
         embeddings = nn.Parameter(self._embeddings(inputs))
         weights = [*self.parameters(), embeddings]
-        optimiser = Adam(weights, self.recipe.rate, decay=self.recipe.prior / max(len(taught), _STEPS * size))
+        optimiser, pull = Adam(weights, self.recipe.rate), 0.5 / self.recipe.prior**2 / len(taught)
         least, best = np.inf, []
         for _ in range(self.recipe.passes):
             order = taught[torch.from_numpy(rng.permutation(len(taught)))]
@@ -127,7 +127,9 @@ class Tower(nn.Module):
                 for batch in batches:
                     output = self(*inputs.read(embeddings, batch))
                     error = goal.mean(output.detach(), batch) - goal.target.index_select(0, batch)
-                    optimiser.step(output, error * goal.weight.index_select(0, batch) / len(batch))
+                    slope = error * goal.weight.index_select(0, batch) / len(batch)
+                    squares = nn.utils.parameters_to_vector(weights).square().sum()
+                    optimiser.step((output * slope).sum() + pull * squares)
             error = goal.mean(self._outputs(inputs, embeddings, checked), checked)
             error -= goal.target[checked]
             loss = float((goal.weight[checked] * error * error).sum(dtype=torch.float64))
