@@ -20,6 +20,11 @@ def guard(text: pl.Expr) -> pl.Expr:
 
 def may_run(text: pl.Series) -> bool:
     """A quick test of whether `guard` might change anything."""
+    joined = text.str.join("").cast(pl.Binary).item()
+    if not any(sign in joined for sign in (b"=", b"+", b"@")) and (
+        b"-" not in joined or not joined.translate(None, b"-.0123456789")
+    ):
+        return False
     return bool(text.str.contains(f"^'*{_OPENING}").any())
 
 

@@ -10,7 +10,7 @@ from hedgerank.logs.chunks import Chunk
 from hedgerank.logs.keys import MISSING, keys_of, mix
 from hedgerank.logs.rows import Array, Rows, concat
 from hedgerank.logs.sources import Source
-from hedgerank.parallel import mapped
+from hedgerank.parallel import ahead, mapped
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.scorer import Scored, Scorer
 
@@ -89,7 +89,7 @@ def _scored(
         chunk = read[1]
         return chunk, parser.features(chunk) | {name: keys_of(chunk.text(name)) for name in keys}
 
-    parsed = map(parse, chunks_of(sources, check, "Scoring"))
+    parsed = ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
     return mapped(lambda each: (each[0], scorer.score(each[1])), parsed, threads)
 
 
