@@ -7,11 +7,13 @@ import importlib
 import json
 import os
 import platform
+import socket
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -87,6 +89,24 @@ def call(function: str, /, *, threads: int, **arguments: Any) -> Run:
     """
     encoded = json.dumps(arguments | {"threads": threads}, default=str)
     return run([sys.executable, "-m", "benchmarks.harness", function, encoded], threads=threads)
+
+
+@contextmanager
+def serving(model: Path, *options: str | Path) -> Iterator[int]:
+    """Run `hedgerank serve` on one core, and give its port on loopback once it listens."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = pinned([HEDGERANK, "serve", model, "--port", str(port), *options], threads=1)
+    with subprocess.Popen(command, env=environment(1), stderr=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(600):
+                with socket.socket() as client:
+                    if server.poll() is not None or not client.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.1)
+            yield port
+        finally:
+            server.terminate()
 
 
 def latency(

@@ -1,0 +1,64 @@
+"""Training on ten times the rows and ids under a memory cap, and what a row and an id cost.
+
+    python -m benchmarks.scale [--rows 5000000 50000000] [--threads 2]
+
+The logs are daily Parquet files with one id for every ten rows. The cap is on the process's data
+segment (RLIMIT_DATA), which counts all private memory that it has asked for, touched or not.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness, logs
+
+CAP_BYTES = 4 * 10**9
+
+
+def measure(rows: int, threads: int, scratch: Path) -> dict[str, str]:
+    """Fit on `rows` rows, then update with the next two days."""
+    total = rows * 5 // 4  # the last fifth of a generated log is held back
+    log = logs.generate(total, users=rows * 9 // 100, items=rows // 50, format="parquet")
+    config, model = scratch / "config.toml", scratch / "model"
+    config.write_text(logs.toml(logs.config(log.train)))
+
+    def command(*words: str | Path) -> harness.Run:
+        capped = ["prlimit", f"--data={CAP_BYTES}", harness.HEDGERANK]
+        return harness.run([*capped, *words, "--json"], threads=threads)
+
+    fitted = command("fit", config, "--out", model)
+    inspected = json.loads(command("inspect", model).output)
+    ids = sum(feature["values"] or 0 for feature in inspected["features"]["features"])
+    size = inspected["model"]["summary"][0]["megabytes"]
+    updated = command("update", model, log.test)
+    return {
+        "Rows": f"{rows:,}",
+        "Ids": f"{ids:,}",
+        "Fit s": f"{fitted.seconds:.1f}",
+        "Rows/s": f"{rows / fitted.seconds:,.0f}",
+        "Loop rows/s": f"{rows / fitted.result['seconds']:,.0f}",
+        "CPU µs a row": f"{fitted.cpu_seconds / rows * 1e6:.2f}",
+        "Peak MB": f"{fitted.peak_mb:,.0f}",
+        "Model bytes an id": f"{size * 1e6 / ids:.0f}",
+        "Update rows/s": f"{log.test_rows / updated.seconds:,.0f}",
+        "Update peak MB": f"{updated.peak_mb:,.0f}",
+    }
+
+
+def main() -> None:
+    """Print a row for each size."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", type=int, default=[5_000_000, 50_000_000])
+    parser.add_argument("--threads", type=int, default=2)
+    arguments, table = parser.parse_args(), []
+    for rows in arguments.rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            table.append(measure(rows, arguments.threads, Path(scratch)))
+    harness.print_table(
+        f"Under a cap of {CAP_BYTES / 1e9:g} GB, threads: {arguments.threads}", table
+    )
+
+
+if __name__ == "__main__":
+    main()
