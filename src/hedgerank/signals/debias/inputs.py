@@ -16,6 +16,7 @@ from hedgerank.signals.base import Context, Period, View
 from hedgerank.signals.debias.branch import Branch
 
 _BLOCK = 4096  # rows rescored at a time
+_ENOUGH = 500  # rows to tell the level of the scores from
 _RATE, _EMBEDDING_RATE = 0.003, 0.1
 
 
@@ -137,7 +138,7 @@ class Own(Inputs):
         rows = take(rows, np.isfinite(rows["links"]))
         if not self.tables or not count(rows):
             return rows | {"inputs": rows["numbers"][:, self.selection.numbers]}
-        if not self.optimiser.steps:
+        if not self.optimiser.steps or count(rows) >= _ENOUGH:  # no id should learn a general shift
             self.tutor.set_scale(torch.from_numpy(rows["links"]))
         starts = range(0, count(rows), period.batch_size)
         with self.optimiser.learning(horizon=1):
