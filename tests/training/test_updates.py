@@ -202,6 +202,11 @@ def test_a_table_with_no_feature_changes_nothing_and_says_so(own_model):
     assert "No feature comes from the table of items" in learned.notes[0]
 
 
+def test_a_misspelt_feature_is_sought_in_the_tables_too(by_length, past, items):
+    with pytest.raises(DataError, match=r'Neither .* "length" .* Did you mean "lenght"'):
+        hedgerank.fit(by_length, bare(past), items=items.rename({"length": "lenght"}))
+
+
 def test_a_table_over_the_cap_is_refused(by_length, past, items):
     by_length["features"]["max_ids"] = 30
     with pytest.raises(DataError, match="more than 30 ids"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.errors import DataError
+from hedgerank.errors import DataError, suggest
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.reading import chunks_of, names
@@ -49,6 +49,14 @@ def described_by(config: Config, tables: Tables) -> dict[str, list[str]]:
 
 def check_supplied(encoder: Encoder, log: Sequence[Source], tables: Tables) -> None:
     """Refuse a first log that lacks a feature which no table has either."""
+    others = [source for sources in tables.values() for source in sources]
+    for name in map(encoder.parser.column, encoder.parser.types):
+        if others and not any(source.has(name) for source in (*log, *others)):
+            known = dict.fromkeys(column for s in (log[0], *others) for column in s.columns)
+            raise DataError(
+                f'Neither {names(log)} nor {names(others)} has a column "{name}" (a feature). '
+                + suggest(name, known)
+            )
     for role, columns in encoder.notes["described"].items():
         for name in map(encoder.parser.column, columns):
             if not any(source.has(name) for source in (*log, *tables.get(role, ()))):
