@@ -102,7 +102,7 @@ def _findings(task: str, tables: Mapping[str, pl.DataFrame]) -> list[str]:
         findings.append(
             f"{task}: the critic's rank correlation with the squared error is "
             f"{spearman['error']:.3f}, and that of the label's own noise, {noise}, is "
-            f"{spearman[noise]:.3f}. Only what exceeds the latter is knowledge of the model's error."
+            f"{spearman[noise]:.3f}. Only the excess is knowledge of the model's error."
         )
     if "flags" in tables and len(risky := tables["flags"].filter(flag="risky")):
         findings.append(f"{task}: {risky['share'][0]:.1%} of rows are risky.")

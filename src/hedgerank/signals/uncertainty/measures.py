@@ -7,6 +7,8 @@ import polars as pl
 
 from hedgerank.evaluation.held_out import HeldOut
 from hedgerank.evaluation.metrics import mean, quantile_bins
+from hedgerank.features.reading import row_periods
+from hedgerank.logs.keys import MISSING, combine
 from hedgerank.logs.rows import Array
 from hedgerank.policy.estimators import flag_of
 from hedgerank.signals.uncertainty.residuals import Groups, Residuals, information, originals
@@ -40,7 +42,7 @@ class Sample:
         compared = dict(self.estimates)
         if self._kind in NOISE:
             compared[NOISE[self._kind]] = information(self._kind, self._means)
-        error_ranks = _ranks(self.errors, self._weight)
+        error_ranks = ranks(self.errors, self._weight)
         ages = self._by("age", self._fact("item.age"))
         tables = {
             "tracking": [
@@ -117,18 +119,19 @@ class Sample:
         ids = np.column_stack([rows[column][known] for column in roles.values()])
         first = originals(ids, rows["@time"][known] if "@time" in rows else None, self._means)
         errors = Residuals.of(self._kind, self._labels, self._means, self._weight, self._unit)
-        return [
-            {"id": role} | row
-            for role, predicted in parts.items()
-            for row in audit(errors.by(rows[roles[role]][known] * first), predicted, scale**2)
-        ]
+        periods, found = row_periods(self._log.config, rows)[known].astype(np.uint64), []
+        for role, predicted in parts.items():
+            keys = rows[roles[role]][known]
+            groups = errors.by(combine(keys, periods) * (first & (keys != MISSING)))
+            found += [{"id": role} | row for row in audit(groups, keys, predicted, scale**2)]
+        return found
 
 
 def tracking(values: Array, errors: Array, weight: Array, error_ranks: Array) -> dict[str, Any]:
     """A row of the paper's Table 1."""
     found = {
-        "pearson": _correlation(values, errors, weight),
-        "spearman": _correlation(_ranks(values, weight), error_ranks, weight),
+        "pearson": correlation(values, errors, weight),
+        "spearman": correlation(ranks(values, weight), error_ranks, weight),
         "aurc_over_base": relative_aurc(values, errors, weight),
     }
     undefined = np.isnan(list(found.values())).any()
@@ -150,24 +153,28 @@ def relative_aurc(values: Array, errors: Array, weight: Array) -> float:
     return float((np.interp(coverage, covered, lost) / coverage).mean() * covered[-1] / lost[-1])
 
 
-def audit(groups: Groups, predicted: Array, scale: float) -> list[dict[str, Any]]:
-    """By quartile of the ids' predicted variance: its mean, and ΣN / ΣD with a standard error."""
-    predicted = predicted[groups.first]
+def audit(groups: Groups, ids: Array, predicted: Array, scale: float) -> list[dict[str, Any]]:
+    """By quartile of the groups' predicted variance: its mean, and ΣN / ΣD with its interval.
+
+    An id's groups from several periods share its error, so the standard error counts them as one.
+    """
+    ids, predicted = ids[groups.first], predicted[groups.first]
     precision, quartiles, rows = groups.precision(predicted), quantile_bins(predicted, 4), []
     for quartile in np.unique(quartiles).tolist():
         chosen = quartiles == quartile
         shared, pairs = (groups.shared * precision)[chosen], (groups.pairs * precision)[chosen]
+        distinct, which = np.unique(ids[chosen], return_inverse=True)
         expected, observed, error = mean(predicted[chosen], pairs), np.nan, np.nan
-        if enough := chosen.sum() >= _FEWEST_IDS and pairs.sum() > 0:
+        if enough := len(distinct) >= _FEWEST_IDS and pairs.sum() > 0:
             observed = shared.sum() / pairs.sum()
-            error = np.linalg.norm(shared - observed * pairs) / pairs.sum()
+            error = np.linalg.norm(np.bincount(which, shared - observed * pairs)) / pairs.sum()
         agrees = (
             abs(expected - observed) <= 2 * error or observed / 1.5 <= expected <= observed * 1.5
         )
         rows.append(
             {
                 "quartile": quartile + 1,
-                "ids": int(chosen.sum()),
+                "ids": len(distinct),
                 "predicted": scale * expected,
                 "observed": scale * observed,
                 "low": scale * (observed - 2 * error),
@@ -179,13 +186,15 @@ def audit(groups: Groups, predicted: Array, scale: float) -> list[dict[str, Any]
     return rows
 
 
-def _ranks(values: Array, weight: Array) -> Array:
+def ranks(values: Array, weight: Array) -> Array:
+    """Weighted ranks; equal values share theirs."""
     which = np.unique(values, return_inverse=True)[1]
     sizes = np.bincount(which, weight)
     return (np.cumsum(sizes) - sizes / 2)[which]
 
 
-def _correlation(first: Array, second: Array, weight: Array) -> float:
+def correlation(first: Array, second: Array, weight: Array) -> float:
+    """The weighted Pearson correlation; NaN if either does not vary."""
     if not (np.ptp(first) and np.ptp(second)):
         return np.nan
     moments = np.cov(first, second, aweights=weight, bias=True)

@@ -13,6 +13,7 @@ from torch.nn.functional import softplus
 from hedgerank.links import Kind
 
 _LEAST_RATIO = 0.02  # rows far unlike the item's earlier ones could otherwise get a chance below 0
+_EXTREME = 1e6
 
 
 class RepeatsPrior:
@@ -30,7 +31,7 @@ class RepeatsPrior:
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
 
-    def variance(self, outputs: Tensor, information: Tensor) -> Tensor:
+    def variance(self, outputs: Tensor, mean: Tensor, information: Tensor) -> Tensor:
         """The variance of the true mean."""
         precision = 1 + outputs[0].exp()
         if self.kind == "binary":
@@ -49,29 +50,39 @@ class PaperPrior:
     """Zou et al. (2026): free parameters, fitted by the marginal likelihood of single labels.
 
     Binary: θ ~ Beta(1 + softplus(u), 1 + softplus(v)). Amount: y ~ Exponential(λ), with
-    λ ~ Gamma(2 + softplus(u), softplus(v)).
+    λ ~ Gamma(2 + softplus(u), softplus(v)). The head's outputs are added to values of u and v that
+    put the prior's mean near p, so it need not learn again what the ranker knows.
     """
 
     outputs = 2
-    start = 1.0
+    start = 0.0
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
 
-    def variance(self, outputs: Tensor, information: Tensor) -> Tensor:
+    def variance(self, outputs: Tensor, mean: Tensor, information: Tensor) -> Tensor:
         """The variance of the true mean."""
-        a, b = self._parameters(outputs)
+        a, b = self.parameters(outputs, mean)
         if self.kind == "binary":
             return a * b / ((a + b) ** 2 * (a + b + 1))
         return b**2 / ((a - 1) ** 2 * (a - 2))
 
     def loss(self, outputs: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
         """Each row's negative log marginal likelihood."""
-        a, b = self._parameters(outputs)
+        a, b = self.parameters(outputs, rows["mean"])
         if self.kind == "binary":
             return ((a + b) / torch.where(rows["label"] > 0, a, b)).log()
         return (b / a).log() + (a + 1) * (rows["label"] / b).log1p()
 
-    def _parameters(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        first, second = softplus(outputs[0]), softplus(outputs[1])
-        return (1 + first, 1 + second) if self.kind == "binary" else (2.001 + first, 1e-3 + second)
+    def parameters(self, outputs: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+        """α and β, or the shape and the rate."""
+        if self.kind == "binary":
+            odds = (mean / (1 - mean)).clamp(1 / _EXTREME, _EXTREME)
+            return 1 + _around(odds, outputs[0]), 1 + _around(1 / odds, outputs[1])
+        rate = _around(2 * mean.clamp(1 / _EXTREME, _EXTREME), outputs[1])
+        return 2.001 + _around(torch.ones_like(mean), outputs[0]), rate
+
+
+def _around(value: Tensor, output: Tensor) -> Tensor:
+    """softplus(output + a constant), which is close to `value` for an output of 0."""
+    return softplus(output + value + (value / (1 + value)).log())

@@ -12,26 +12,32 @@ import numpy as np
 from hedgerank.links import Kind
 from hedgerank.logs.rows import Array, fingerprints
 
-_WILDEST = 30  # in standard deviations: one absurd label cannot decide a fit
-_MOST_INFORMATION = 1e6
+_WILDEST = 30
+_LARGEST = 1e6  # in the task's unit, so that float32 can hold fourth powers
 
 
 def information(kind: Kind, mean: Any) -> Any:
     """q, which is also the variance of the label's own noise. For arrays and tensors."""
     if kind == "binary":
         return mean * (1 - mean)
-    return mean.clip(max=_MOST_INFORMATION) if kind == "amount" else mean * 0 + 1
+    return mean.clip(max=_LARGEST) if kind == "amount" else mean * 0 + 1
 
 
 def unit_of(kind: Kind, labels: Array, means: Array) -> float:
     """The unit of the label in which its noise has a variance of about q; 0 if there is none."""
     if kind == "binary":
         return 1.0
-    squares = np.square(labels.astype(np.float64) - means)
     if labels.min() == labels.max():
         return 0.0
-    variance = squares.clip(max=np.quantile(squares, 0.999) or None).mean()
+    variance = np.square(_tamed(labels, means)).mean()
     return float(variance**0.5 if kind == "real" else variance / means.mean(dtype=np.float64))
+
+
+def _tamed(labels: Array, means: Array) -> Array:
+    """y − p, cut off so that one absurd label cannot decide a fit, while a rare purchase can."""
+    errors, gaps = labels.astype(np.float64) - means, np.abs(labels - np.median(labels))
+    reach = _WILDEST * np.quantile(gaps[gaps > 0], 0.9, method="lower") if gaps.any() else np.inf
+    return errors.clip(-reach, reach)
 
 
 def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
@@ -60,11 +66,11 @@ class Residuals:
     def of(cls, kind: Kind, labels: Array, means: Array, weight: Array, unit: float) -> Self:
         """Weights are divided by the dispersion, so that the noise in Σr has a variance of Σq."""
         means, weight = means.astype(np.float64), weight.astype(np.float64)
-        score, q = (labels - means) / unit, information(kind, means / unit)
-        noise = q
-        if kind != "binary":
-            reach = _WILDEST * np.sqrt(np.maximum(q, q.mean()))
-            score = score.clip(-reach, reach)
+        q = information(kind, means / unit)
+        if kind == "binary":
+            score, noise = labels - means, q
+        else:
+            score = (_tamed(labels, means) / unit).clip(-_LARGEST, _LARGEST)
             noise = score**2
         spread = (weight**2 * noise).sum()
         return cls(score, q, weight * ((weight * q).sum() / spread if spread else 1))

@@ -1,6 +1,5 @@
 """The uncertainty signal: each task's estimates, the baselines, and the flags on them."""
 
-from dataclasses import replace
 from functools import reduce
 
 import torch
@@ -8,14 +7,14 @@ from torch import Tensor, nn
 
 from hedgerank.features.layout import FACTS
 from hedgerank.links import from_link
-from hedgerank.logs.rows import Rows, take
+from hedgerank.logs.rows import Array, Rows, count
 from hedgerank.policy.estimators import BASELINES, flag_of
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble
+from hedgerank.signals.uncertainty.recent import Recent
 from hedgerank.signals.uncertainty.task import Estimates
 from hedgerank.signals.uncertainty.thresholds import Thresholds
 
-_CALIBRATION_ROWS = 32_768
 _ACTIVITY = FACTS.index("activity")
 
 
@@ -39,6 +38,7 @@ class UncertaintySignal(Signal):
             self.tasks[task] = estimates, thresholds.to(context.device)
             self.add_module(f"task:{task}", nn.ModuleList(self.tasks[task]))
             self.tables |= {f"{task}.{key}": table for key, table in estimates.tables.items()}
+        self.recent = Recent([each.seen_name for each, _ in self.tasks.values() if each.evidence])
         self.baselines = nn.ModuleDict()
         if ranker and "ensemble" in section.estimators:
             self.baselines["ensemble"] = Ensemble(ranker, config.training.learning_rate)
@@ -57,18 +57,16 @@ class UncertaintySignal(Signal):
             if isinstance(baseline, Ensemble):
                 baseline.learn(period.view(batch), batch, period.batch_size)
 
-    @torch.no_grad()
+    def forget(self, slots: Array) -> None:
+        self.recent.forget(slots)
+
     def calibrate(self, period: Period) -> None:
+        growth = {each.seen_name: each.close() for each, _ in self.tasks.values()}
+        rows = self.recent.rows()
         if period.number > 1 and period.sample and period.honest:
-            # New weights, but the evidence that the ids had before the period: tomorrow's rows
-            # will include ids with none, as today's did.
-            view = period.view(take(period.sample, slice(_CALIBRATION_ROWS)))
-            before = {
-                name: table[:_CALIBRATION_ROWS]
-                for name, table in period.honest.tables.items()
-                if name.endswith(".seen")
-            }
-            self._calibrate(replace(view, tables=view.tables | before))
+            rows = self.recent.add(period.sample, period.honest, growth)
+        if period.last and period.rows and count(rows):  # no earlier thresholds are ever used
+            self._calibrate(self.recent.view(rows, period.view))
         self.notes["tasks"] = {task: pair[0].summary() for task, pair in self.tasks.items()}
         self.notes["left_out"] = self.left_out()
 
@@ -77,26 +75,24 @@ class UncertaintySignal(Signal):
         for task, (estimates, thresholds) in self.tasks.items():
             reasons = estimates.left_out()
             left_out |= {f"{task}.{n}": why for n, why in reasons.items() if n not in BASELINES}
-            too_few = f"its threshold needs {thresholds.fewest} rows after the first period."
-            flags = {
-                name: reasons.get(name, too_few)
-                for name, ready in zip(self.section.estimators, thresholds.ready, strict=True)
-                if not ready
-            }
+            if not thresholds.ready:
+                too_few = f"its thresholds need {thresholds.fewest} rows after the first period."
+                reasons = dict.fromkeys(self.section.estimators, too_few) | reasons
+            flags = {name: reasons[name] for name in self.section.estimators if name in reasons}
             left_out |= {f"{task}.{flag_of(name)}": why for name, why in flags.items()}
             if flags.keys() >= set(self.section.raising):
                 left_out[f"{task}.risky"] = flags[self.section.raising[0]]
         return left_out
 
     def forward(self, view: View) -> dict[str, Tensor]:
-        columns, activity = {}, view.facts[:, _ACTIVITY]
+        columns, activity, left_out = {}, view.facts[:, _ACTIVITY], self.left_out()
         for task, values in self._estimate(view).items():
             estimates, thresholds = self.tasks[task]
             limits = thresholds(view.links[:, estimates.index], activity)
             flags = {
-                name: values[name] > limits[number]
-                for number, name in enumerate(self.section.estimators)
-                if thresholds.ready[number]
+                name: values[name] > limit
+                for name, limit in zip(self.section.estimators, limits, strict=True)
+                if f"{task}.{flag_of(name)}" not in left_out
             }
             if raised := [flags[name] for name in self.section.raising if name in flags]:
                 values["risky"] = reduce(torch.logical_or, raised)
@@ -116,12 +112,14 @@ class UncertaintySignal(Signal):
                 found[task]["random"] = view.noise
         return found
 
+    @torch.no_grad()
     def _calibrate(self, view: View) -> None:
         for task, values in self._estimate(view).items():
             estimates, thresholds = self.tasks[task]
-            link, unlearned = view.links[:, estimates.index], estimates.left_out()
-            if (known := ~link.isnan()).any():
-                blank = torch.full_like(link, torch.nan)
-                table = [blank if n in unlearned else values[n] for n in self.section.estimators]
-                activity = view.facts[known, _ACTIVITY]
-                thresholds.calibrate(link[known], activity, torch.stack(table)[:, known])
+            link = view.links[:, estimates.index]
+            known = ~link.isnan()
+            table = [
+                values.get(name, link.new_zeros(len(link))) for name in self.section.estimators
+            ]
+            activity = view.facts[known, _ACTIVITY]
+            thresholds.calibrate(link[known], activity, torch.stack(table)[:, known])

@@ -29,7 +29,8 @@ class Estimates(nn.Module):
         super().__init__()
         config, layout, ranker = context.config, context.layout, context.ranker
         self.index, self.kind = list(config.tasks).index(task), config.kinds[task]
-        self.roles, self._prefix = list(config.log.ids), f"{signal}.{task}"
+        self.roles = list(config.log.ids)
+        self.seen_name, self._embedded_name = f"{signal}.{task}.seen", f"{signal}.{task}.embedded"
         self._wanted = section.estimates(config)
         self._repeats = section.prior == "repeats"
         self.tables: dict[str, SparseTable] = {}
@@ -39,6 +40,7 @@ class Estimates(nn.Module):
             self.tables["seen"] = SparseTable(1, fields=range(len(self.roles)))
         self.unit = nn.Buffer(torch.zeros(()))  # 0 until the task has had labels
         self.centre = nn.Buffer(torch.zeros(()))
+        self.totals = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # Σq: before this period, now
         self.rows = nn.Buffer(torch.zeros((), dtype=torch.int64))
         self.repeated = nn.Buffer(torch.zeros(len(self.roles), dtype=torch.int64))
         self.to(context.device)
@@ -63,8 +65,8 @@ class Estimates(nn.Module):
         if self.heads:
             link = view.links[:, self.index]
             mean = link.sigmoid() if self.kind == "binary" else from_link(self.kind, link, torch)
-            noise = information(self.kind, mean if unit == 1 else mean / unit)
-            pair = self.heads(self._inputs(view), noise)
+            mean = mean if unit == 1 else mean / unit
+            pair = self.heads(self._inputs(view), mean, information(self.kind, mean))
             estimates["error"], estimates["prior_variance"] = (
                 each if unit == 1 else each * unit * unit for each in pair
             )
@@ -81,13 +83,14 @@ class Estimates(nn.Module):
         groups = [errors.by(column * first) for column in ids.T]
         self.rows += len(rows)
         self.repeated += torch.tensor([len(group) for group in groups]).to(self.repeated)
+        kept = float(np.exp(-len(rows) / min(_MEMORY, int(self.rows) / 3)))
         if self.evidence:
-            kept = np.exp(-len(rows) / min(_MEMORY, int(self.rows) / 3))
             self.evidence.learn(groups, self._seen(honest).cpu().numpy()[:, rows], kept)
         if self.heads:
             before = groups[-1].earlier() if groups else np.zeros((2, len(rows)))
             columns = {
                 "label": errors.score + means / unit if self.kind == "amount" else labels,
+                "mean": means / unit,
                 "score": errors.score,
                 "information": errors.information,
                 "score_before": before[0],
@@ -96,9 +99,12 @@ class Estimates(nn.Module):
             }
             chosen = slice(None) if len(rows) == len(honest.links) else rows
             table = self.tables.get("embedded")
+            inputs = [values[chosen] for values in self._inputs(honest)]
+            targets = {name: torch.from_numpy(c).to(self.unit) for name, c in columns.items()}
+            self.heads.settle(inputs, targets, kept)
             self.heads.learn(
-                [values[chosen] for values in self._inputs(honest)],
-                {name: torch.from_numpy(c).to(self.unit) for name, c in columns.items()},
+                inputs,
+                targets,
                 table and (table, {name: sample[name][chosen] for name in ("slots", "tags")}),
             )
 
@@ -110,9 +116,16 @@ class Estimates(nn.Module):
             self.centre.fill_(float(np.median(links)))
         if self.evidence and (unit := float(self.unit)):
             gained = information(self.kind, means / unit) * batch["weight"][rows]
+            self.totals[1] += float(gained.sum())
             for ids in batch["ids"].T:
                 ids = ids[rows]
                 np.add.at(self.tables["seen"].rows[:, 0], ids, gained * (ids != 0))
+
+    def close(self) -> float:
+        """End a period. Returns the factor by which it grew the total information."""
+        before, now = self.totals.tolist()
+        self.totals[0] = now
+        return now / before if before else 1.0
 
     def left_out(self) -> dict[str, str]:
         """The estimates that cannot be given yet, each with the reason."""
@@ -154,14 +167,14 @@ class Estimates(nn.Module):
         return rows, labels[rows], links[rows], from_link(self.kind, links[rows])
 
     def _seen(self, view: View) -> Tensor:
-        return view.tables[f"{self._prefix}.seen"].flatten(1).T
+        return view.tables[self.seen_name].flatten(1).T
 
     def _inputs(self, view: View) -> list[Tensor]:
         link = view.links[:, self.index, None] - self.centre
         link = link / (float(self.unit) or 1.0) if self.kind == "real" else link
         if view.crossed is not None and view.hidden is not None:
             features = [view.crossed, view.hidden]
-        elif (embedded := view.tables.get(f"{self._prefix}.embedded")) is not None:
+        elif (embedded := view.tables.get(self._embedded_name)) is not None:
             features = [embedded.flatten(1), view.numbers]
         else:
             features = [view.numbers]

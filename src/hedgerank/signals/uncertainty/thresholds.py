@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from hedgerank.logs.rows import Array
 
-_RECENT = 4096  # a period with fewer rows is topped up with the latest ones before it
 _ABOVE = 2  # a cell that would have fewer rows above its threshold borrows a wider cell's
 
 
@@ -22,32 +21,25 @@ class Thresholds(nn.Module):
         self.bins = 10 if "prediction" in within else 1
         self.edges = nn.Buffer(torch.zeros(self.bins - 1, 1))
         self.limits = nn.Buffer(torch.zeros(estimators, self.levels * self.bins))
-        self.ready = nn.Buffer(torch.zeros(estimators, dtype=torch.bool))
-        self.recent = nn.Buffer(torch.zeros(2 + estimators, 0))
+        self.ready = nn.Buffer(torch.tensor(False))
 
     @property
     def fewest(self) -> int:
         """The rows that a threshold needs."""
         return round(_ABOVE / (1 - self.quantile))
 
-    def forward(self, link: Tensor, activity: Tensor) -> Tensor:
-        """Each row's thresholds, [estimators, n]."""
-        return self.limits.index_select(1, self._cells(link, activity))
+    def forward(self, link: Tensor, activity: Tensor) -> list[Tensor]:
+        """Each estimator's threshold for each row."""
+        cells = self._cells(link, activity)
+        return [self.limits[number].gather(0, cells) for number in range(len(self.limits))]
 
     def calibrate(self, link: Tensor, activity: Tensor, estimates: Tensor) -> None:
-        """Take the thresholds from these rows. `estimates` is NaN where one is not yet learned."""
-        rows = torch.cat([torch.stack([link, activity]), estimates])
-        rows = torch.cat([rows, self.recent[:, : max(0, _RECENT - len(link))]], 1)
-        self.recent = rows[:, :_RECENT].clone()
-        table = rows.cpu().numpy()
-        edges = np.quantile(table[0], np.arange(1, self.bins) / self.bins)
-        self.edges[:, 0] = torch.from_numpy(edges)
-        cells = self._cells(rows[0], rows[1]).cpu().numpy()
-        for number, values in enumerate(table[2:]):
-            known = ~np.isnan(values)
-            if known.sum() >= self.fewest:
-                self.limits[number] = torch.tensor(self._limits(values[known], cells[known]))
-                self.ready[number] = True
+        """Take the thresholds from these rows' estimates, [estimators, n]."""
+        if self.ready.fill_(len(link) >= self.fewest):
+            self.edges[:, 0] = link.quantile(torch.linspace(0, 1, self.bins + 1).to(link))[1:-1]
+            cells = self._cells(link, activity).cpu().numpy()
+            limits = [self._limits(values, cells) for values in estimates.cpu().numpy()]
+            self.limits.copy_(torch.tensor(limits))
 
     def _cells(self, link: Tensor, activity: Tensor) -> Tensor:
         cells = activity * float(self.bins * (self.levels - 1))

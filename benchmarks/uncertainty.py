@@ -1,0 +1,255 @@
+"""Check the uncertainty estimates on real and simulated logs, and measure what they cost.
+
+    python -m benchmarks.uncertainty DATA [--only PART ...] [--seeds N]
+
+DATA holds the folders `kuairand` and `movietweetings`.
+"""
+
+import argparse
+import statistics
+import time
+import tomllib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+import hedgerank
+from benchmarks import datasets, harness, logs
+from hedgerank.evaluation.held_out import score_held_out
+from hedgerank.evaluation.metrics import quantile_bins
+from hedgerank.features.reading import open_log
+from hedgerank.features.requests import Request
+from hedgerank.links import to_link
+from hedgerank.results import Section
+from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
+from hedgerank.simulation import VideoPlatform
+
+THREE = ["link_sd", "error", "prior_variance"]
+ALL = [*THREE, "ensemble", "dropout", "random"]
+PAPER = tomllib.loads((datasets.EXAMPLES / "uncertainty" / "paper.toml").read_text())
+DAYS = 21
+
+
+def show(title: str, table: pl.DataFrame) -> None:
+    """Print a table of statistics."""
+    rounded = table.drop("task", "note", strict=False).with_columns(cs.float().round_sig_figs(3))
+    print(f"\n{title}\n\n{harness.table(rounded.to_dicts())}", flush=True)
+
+
+def fitted(split: datasets.Split, **uncertainty: Any) -> hedgerank.Model:
+    """A model of a real log, with uncertainty for its first task."""
+    section = {"tasks": list(split.config["tasks"])[:1]} | uncertainty
+    return hedgerank.fit(split.config | {"uncertainty": section}, log=split.train)
+
+
+def first_day(split: datasets.Split) -> pl.DataFrame:
+    """The test rows of KuaiRand's next period."""
+    return split.test.filter(pl.col("date") == pl.col("date").min())
+
+
+def kuairand(options: argparse.Namespace) -> None:
+    """The paper's Table 1, the audit, the flags, and that the ranker is untouched."""
+    split = datasets.kuairand(options.data / "kuairand")
+    model, paper = fitted(split, estimators=ALL), fitted(split, prior="paper")
+    section = model.evaluate(split.test)["uncertainty"]
+    theirs = paper.evaluate(split.test)["uncertainty"].tables["tracking"]
+    theirs = theirs.filter(estimate="prior_variance").with_columns(estimate=pl.lit("paper's prior"))
+    show("KuaiRand clicks: Table 1", pl.concat([section.tables["tracking"], theirs]))
+    show("KuaiRand clicks: audit", section.tables["audit"])
+    for name, each in (("default", model), ("paper's prior", paper)):
+        flags = each.evaluate(first_day(split))["uncertainty"].tables["flags"]
+        show(f"KuaiRand, {name}: flags on the next day", flags)
+    tasks, plain = list(split.config["tasks"]), hedgerank.fit(split.config, log=split.train)
+    same = plain.score(split.test)[tasks].equals(model.score(split.test)[tasks])
+    print(f"\nPredictions are identical with and without all six estimators: {same}")
+
+
+def starts(options: argparse.Namespace) -> None:
+    """Where the Beta head's α + β ends, from two starts that are far apart."""
+    split, rows = datasets.kuairand(options.data / "kuairand"), []
+    for prior, name, values in (
+        (RepeatsPrior, "repeats", (-2, 5)),
+        (PaperPrior, "paper", (0, 300)),
+    ):
+        for start in map(float, values):
+            with patch.object(prior, "start", start):
+                scored = fitted(split, prior=name).score(split.test)
+            noise = scored["click"] * (1 - scored["click"])
+            first = (
+                (1 + np.exp(start)) / noise.median()
+                if name == "repeats"
+                else 2 + 2 * np.logaddexp(0, start)
+            )
+            last = (noise / scored["click.prior_variance"] - 1).median()
+            rows.append({"prior": name, "α + β at the start": first, "at the end": last})
+    show("KuaiRand clicks: median α + β, taking the prior's mean to be p", pl.DataFrame(rows))
+
+
+def movietweetings(options: argparse.Namespace) -> None:
+    """Uncertainty by a film's age, and the flags on the next week."""
+    split = datasets.movietweetings(options.data / "movietweetings")
+    model = fitted(split)
+    week = split.test.filter(pl.col("time") < pl.col("time").min() + 7 * 86_400)
+    tables = model.evaluate(split.test)["uncertainty"].tables
+    show("MovieTweetings: by age in days", tables["by_age"])
+    show("MovieTweetings: audit", tables["audit"])
+    show(
+        "MovieTweetings: flags on the next week",
+        model.evaluate(week)["uncertainty"].tables["flags"],
+    )
+
+
+def simulated(options: argparse.Namespace) -> None:
+    """The estimates against the true error, and what deboosting costs, averaged over seeds."""
+    found: dict[str, list[pl.DataFrame]] = {}
+    for seed in range(options.seeds):
+        for title, table in _one_world(seed).items():
+            found.setdefault(title, []).append(table.drop("task", "note", strict=False))
+    for title, tables in found.items():
+        table = pl.concat(tables)
+        keys = [n for n in table.columns if table[n].dtype == pl.String or n in ("age", "quartile")]
+        means = table.group_by(keys, maintain_order=True).mean()
+        show(f"Simulator, mean of {options.seeds} seeds: {title}", means)
+
+
+def _one_world(seed: int) -> dict[str, pl.DataFrame]:
+    world = VideoPlatform(seed=seed)
+    log, candidates, later = world.log(DAYS), world.requests(), world.log(1)
+    given = {"log": log, "users": world.users(), "items": world.items()}
+    base = _demo_config() | {"training": {"seed": seed}, "policy": {"value": {"click": 1.0}}}
+    model = hedgerank.fit(base | {"uncertainty": {"tasks": ["click"]}}, **given)
+    paper = hedgerank.fit(base | {"uncertainty": PAPER["uncertainty"]}, **given)
+    section: Section = model.evaluate(later)["uncertainty"]
+    truth = world.truth(candidates)
+    return {
+        "against the true error": _against_truth(model, world, later),
+        "by age in days": section.tables["by_age"],
+        "flags on the next day": section.tables["flags"],
+        "true top-5 clicks of low-activity users that deboosting costs": pl.DataFrame(
+            {"rule": name, "weight": weight, "loss in %": 100 * _loss(each, truth, weight)}
+            for name, each, weight in (
+                ("default", model, 0.05),
+                ("paper's, weight 0.05", paper, 0.05),
+                ("paper's, weight 1", paper, 1.0),
+            )
+        ).drop("weight"),
+    }
+
+
+@cache
+def _demo_config() -> dict[str, Any]:
+    config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
+    log = {
+        k: v for k, v in config["log"].items() if k not in ("path", "users", "items", "candidates")
+    }
+    return {"log": log, "features": config["features"], "tasks": config["tasks"]}
+
+
+def _against_truth(model: hedgerank.Model, world: VideoPlatform, log: pl.DataFrame) -> pl.DataFrame:
+    """The prediction and the truth are both for each row's logged position."""
+    columns = score_held_out(model.scorer, open_log(model.config, log), 1).columns
+    true, chance = world.truth(log)["true_click"].to_numpy(), columns["click"].astype(float)
+    on_link = (to_link("binary", chance) - to_link("binary", true)) ** 2
+    frame = pl.DataFrame({"error": (chance - true) ** 2, "decile": quantile_bins(chance, 10)})
+    rows = []
+    for name in THREE:
+        values = columns[f"click.{name}"]
+        inside = (
+            frame.with_columns(u=values)
+            .group_by("decile")
+            .agg(pl.corr("u", "error", method="spearman"))
+        )
+        fifths = quantile_bins(values, 5)
+        rows.append(
+            {
+                "estimate": name,
+                "Spearman inside deciles of p": inside["u"].mean(),
+                "link error, top fifth / bottom fifth": on_link[fifths == 4].mean()
+                / on_link[fifths == 0].mean(),
+            }
+        )
+    return pl.DataFrame(rows)
+
+
+def _loss(model: hedgerank.Model, truth: pl.DataFrame, weight: float) -> float:
+    low = truth.filter(model.score(truth)["activity"] == "low")
+    step = {"do": "deboost", "task": "click", "weight": weight, "when": {"activity": "low"}}
+    plain, careful = (
+        model.rank(low, top=5, policy={"steps": steps})["true_click"].sum()
+        for steps in ([], [step])
+    )
+    return 1 - careful / plain
+
+
+def fitting(options: argparse.Namespace) -> None:
+    """The CPU time of `fit` on a large log, with and without the three estimates."""
+    config = logs.config(logs.generate(options.rows).train)
+    arms = {"ranker alone": config, "three estimates": config | {"uncertainty": {}}}
+    hedgerank.fit(logs.config(logs.generate(500_000).train), threads=1)  # loads the libraries
+    times: dict[str, list[float]] = {name: [] for name in arms}
+    for _ in range(options.repeats):
+        for name, each in arms.items():
+            times[name].append(_cpu_seconds(hedgerank.fit, each, threads=1))
+    base = min(times["ranker alone"])
+    rows = [
+        {"fit": name, "CPU s": f"{min(each):.2f}", "added": f"{min(each) / base - 1:.1%}"}
+        for name, each in times.items()
+    ]
+    harness.print_table(f"Fit on one thread, best of {options.repeats}", rows)
+
+
+def scoring(options: argparse.Namespace) -> None:
+    """The CPU time to score 500 parsed candidates, with and without their encoding."""
+    log = logs.generate(500_000)
+    config, request = logs.config(log.train), next(logs.requests(log.test, 1))
+    arms = {
+        "ranker alone": config,
+        "three estimates": config | {"uncertainty": {}},
+        "ten dropout passes": config | {"uncertainty": {"estimators": ["dropout"]}},
+    }
+    scorers = {name: hedgerank.fit(each, threads=1).scorer for name, each in arms.items()}
+    times: dict[str, list[float]] = {name: [] for name in arms}
+    encoding: list[float] = []
+    for _ in range(30):
+        for name, scorer in scorers.items():
+            rows = Request(scorer.encoder.parser, request["user"], request["candidates"], {}).rows(
+                []
+            )
+            times[name] += [_cpu_seconds(scorer.score, rows) for _ in range(20)]
+            encoding += [_cpu_seconds(scorer.encoder.encode, rows) for _ in range(5)]
+    medians = {name: 1000 * statistics.median(each) for name, each in times.items()}
+    shared, slowest = 1000 * statistics.median(encoding), medians["ten dropout passes"]
+    table = [
+        {"scoring": name, "CPU ms": f"{ms:.3f}"}
+        | {"times as fast as dropout": f"{slowest / ms:.1f}"}
+        | {"the same, encoding aside": f"{(slowest - shared) / (ms - shared):.1f}"}
+        for name, ms in medians.items()
+    ]
+    harness.print_table("Scoring 500 rows, median", table)
+
+
+def _cpu_seconds(function: Callable[..., object], *arguments: Any, **options: Any) -> float:
+    start = time.process_time()
+    function(*arguments, **options)
+    return time.process_time() - start
+
+
+PARTS = {f.__name__: f for f in (kuairand, starts, movietweetings, simulated, fitting, scoring)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=5_000_000, help="of the log that is timed")
+    parser.add_argument("--repeats", type=int, default=3, help="of each timed fit")
+    chosen = parser.parse_args()
+    for part in chosen.only:
+        PARTS[part](chosen)
