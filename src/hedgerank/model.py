@@ -162,7 +162,7 @@ class Model:
 
         A list of item ids or dicts is one request, and gives a list of `{"item", "score"}`. A
         frame or a file may hold many, told apart by the request column or else the user, and
-        gives a frame with `score` and `rank`, or writes it to `out`.
+        gives a frame with `score` and `rank`, or writes it to `out` in bounded memory.
         """
         check_top(top)
         if candidates is None or isinstance(candidates, Mapping):
@@ -177,13 +177,16 @@ class Model:
             )
         sources = open_rows(self.config, self._with_shared(candidates, user, context))
         ranked = rank_sources(
-            decider, sources, top=top, explain=explain, threads=thread_count(threads)
+            decider,
+            sources,
+            top=top,
+            explain=explain,
+            threads=thread_count(threads),
+            bounded=out is not None,
         )
-        return (
-            like(ranked, candidates, keep_index=False)
-            if out is None
-            else write_table([ranked], out)
-        )
+        if out is not None:
+            return write_table(ranked, out)
+        return like(pl.concat(ranked), candidates, keep_index=False)
 
     def decider(self, policy: Settings | Policy | None = None) -> Decider:
         """This version of the model with a policy: its own, or another that is checked here."""
@@ -208,7 +211,7 @@ class Model:
 
     def export(self, folder: Place) -> None:
         """Write the graph, the tables and their description: enough for ONNX Runtime alone."""
-        from hedgerank.export import export
+        from hedgerank.scoring.export import export
 
         export(self.scorer, Path(folder))
 

@@ -232,4 +232,6 @@ def test_ab_takes_the_log_with_every_user_of_each_arm(site, ask):
     )
     effects = next(iter(report["effects"].tables.values())).filter(metric="is_click")
     other = rows.filter(arm="other")
-    assert pytest.approx(other["is_click"].sum() / other["user"].n_unique()) in effects.row(0)
+    assert effects["treatment"][0] == pytest.approx(
+        other["is_click"].sum() / other["user"].n_unique()
+    )

@@ -80,7 +80,6 @@ def test_a_model_that_learns_only_from_the_servers_log_improves(site, video, lau
         world.truth(each.rank(candidates, top=10))["true_click"].mean()
         for each in (video.model, model)
     )
-    print(before, after)
     assert after > 1.03 * before
 
     # The reported positions were learned as a bias, which ranking leaves out.

@@ -46,17 +46,21 @@ class Decision(msgspec.Struct, kw_only=True):
     signals: Matrix
     numbers: Matrix  # numeric features of users and items, which may have been looked up
 
-    def fields(self) -> tuple[Any, list[Fields]]:
-        """The user, and for each logged candidate all that the request said about it."""
+    def fields(self) -> tuple[Any, Fields, list[Fields]]:
+        """The user, the fields that all candidates share, and all those of each logged one."""
         request, user_column = msgspec.json.decode(self.request), self.ids.get("user")
         user, shared = request["user"], request["context"]
         if user_column:
             shared[user_column] = user
         item = self.ids.get("item")
-        return user, [
-            shared | (each if isinstance(each, dict) else {item: each})
-            for each in request["candidates"]
-        ]
+        return (
+            user,
+            shared,
+            [
+                shared | (each if isinstance(each, dict) else {item: each})
+                for each in request["candidates"]
+            ],
+        )
 
 
 Id = str | int

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
@@ -38,24 +39,36 @@ def read_decisions(
     """
     if rows not in ("seen", "all"):
         raise ConfigError(f'rows must be "seen" or "all", not {rows!r}.')
-    batch: list[Fields] = []
-    for joined in Reading(folder, wait_minutes=wait_minutes).requests(unanswered=True):
-        batch += _rows(joined, sorted(joined.seen) if rows == "seen" else range(len(joined.fields)))
-        if len(batch) >= BATCH_ROWS:
-            yield _frame(batch)
-            batch = []
-    if batch:
-        yield _frame(batch)
+    requests = Reading(folder, wait_minutes=wait_minutes).requests(unanswered=True)
+    return _frames(requests, only_seen=rows == "seen")
 
 
 @contextmanager
 def as_file(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """What was seen in all requests so far, as a temporary file that can be read many times."""
+    """What was seen in all requests so far, as a temporary file for an A/B test.
+
+    Where nothing was seen every outcome is 0, since leaving those users out would bias the test.
+    """
+    of_items: set[str] = set()
+
+    def requests() -> Iterator[Joined]:
+        for joined in Reading(folder, wait_minutes=0).requests(unanswered=True):
+            of_items.update(*joined.seen.values())
+            yield joined
+
     with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
-        path = Path(scratch, "decisions.parquet")
-        write_table(read_decisions(folder, wait_minutes=0), path)
-        if not pl.read_parquet_schema(path):
+        draft, path = Path(scratch, "draft.parquet"), Path(scratch, "decisions.parquet")
+        write_table(_frames(requests(), only_seen=True), draft)
+        if not (columns := pl.read_parquet_schema(draft)):
             raise DataError(f"{folder} holds no requests yet. Send some to `hedgerank serve`.")
+        numbers = cs.numeric() | cs.boolean()
+        of_item = numbers & cs.by_name(of_items - {"position", "user", "item"}, require_all=False)
+        of_page = numbers & cs.starts_with("page.")
+        pl.scan_parquet(draft, glob=False).with_columns(
+            pl.when("seen").then(of_item.cast(pl.Float64)).otherwise(0),
+            of_page.cast(pl.Float64).fill_null(0),
+            **({} if "views" in columns else {"views": pl.col("seen").cast(pl.Int64)}),
+        ).sink_parquet(path)
         yield path
 
 
@@ -73,6 +86,17 @@ def column_of(values: Sequence[Any]) -> pl.Series:
         numbers = pl.Series(np.array(values, np.float64), nan_to_null=True)
         return numbers if float in types else numbers.cast(pl.Int64)
     return pl.Series([v if v is None else text_of(v) for v in values], dtype=pl.String)
+
+
+def _frames(requests: Iterable[Joined], *, only_seen: bool) -> Iterator[pl.DataFrame]:
+    batch: list[Fields] = []
+    for joined in requests:
+        batch += _rows(joined, sorted(joined.seen) if only_seen else range(len(joined.fields)))
+        if len(batch) >= BATCH_ROWS:
+            yield _frame(batch)
+            batch = []
+    if batch:
+        yield _frame(batch)
 
 
 def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
@@ -100,7 +124,7 @@ def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
         given = {name: float(column[row]) for name, column in numbers.items()}
         given |= joined.fields[row] | report
         rows.append(own | {f"input.{n}" if n in own else n: v for n, v in given.items()})
-    rows = rows or [request | {"item": None, "seen": False}]
+    rows = rows or [joined.shared | request | {"item": None, "seen": False}]
     rows[0] |= {f"page.{name}": value for name, value in joined.page.items()}
     return rows
 

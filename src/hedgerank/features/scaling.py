@@ -4,7 +4,7 @@ import numpy as np
 
 from hedgerank.logs.rows import Array
 
-_BOUND = 8
+BOUND = 8
 _FIT_ROWS = 32_768
 _SKEWED = 1.5  # the upper decile is this much further from the median than the lower one
 
@@ -41,7 +41,7 @@ class Scaler:
         np.arcsinh(values, out=values)
         values -= shift
         values *= gain
-        values.clip(-_BOUND, _BOUND, out=values)
+        values.clip(-BOUND, BOUND, out=values)
         np.copyto(values, 0, where=gaps)
 
 

@@ -1,0 +1,181 @@
+"""A model as an ONNX graph, plain arrays and a description of how to feed the one from the others.
+
+History and activity are worked out here for every id, so whoever scores only looks them up.
+"""
+
+import json
+import shutil
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hedgerank.errors import ConfigError
+from hedgerank.features.calendar import Calendar
+from hedgerank.features.history import History
+from hedgerank.features.parsing import CREATED
+from hedgerank.features.scaling import BOUND
+from hedgerank.logs.rows import Array, Rows, under
+from hedgerank.scoring.scorer import Scorer
+
+DESCRIPTION = "inputs.json"
+
+Described = dict[str, Any]
+
+
+def export(scorer: Scorer, folder: Path) -> None:
+    """Write a new folder, or replace an earlier export once the new one is complete."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and not (folder.is_dir() and _replaceable(folder)):
+        raise ConfigError(f"{folder} holds other files. Export to a new or empty folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder.parent) as scratch:
+        draft = Path(scratch, "new")
+        (draft / "arrays").mkdir(parents=True)
+        description = _Describer(scorer, draft).describe()
+        (draft / DESCRIPTION).write_text(json.dumps(description, indent=1), "utf-8")
+        (draft / "graph.onnx").write_bytes(scorer.snapshot.graph)
+        shutil.copyfile(str(files(__package__) / "exported" / "score.py"), draft / "score.py")
+        if folder.exists():
+            folder.rename(Path(scratch, "old"))
+        draft.rename(folder)
+
+
+def _replaceable(folder: Path) -> bool:
+    names = {path.name for path in folder.iterdir()} - {"__pycache__"}
+    return names in (set(), {DESCRIPTION, "graph.onnx", "score.py", "arrays"})
+
+
+class _Describer:
+    """Saves each array as it describes it. docs/export.md gives the format."""
+
+    def __init__(self, scorer: Scorer, folder: Path) -> None:
+        self.scorer, self.config, self.encoder = scorer, scorer.config, scorer.encoder
+        self.saved = under("encoder", scorer.snapshot.arrays)
+        self.today = self.encoder.notes.get("today", 0)
+        self._folder, self._count = folder, 0
+        self._slots = np.arange(self.encoder.vocabulary.size)
+
+    def describe(self) -> Described:
+        config, graph = self.config, self.scorer.snapshot.manifest["graph"]
+        layout, arrays = self.encoder.layout, self.scorer.snapshot.arrays
+        facts, timed = self._calendar()
+        history, views = self._history()
+        numbers = self._features() | history | timed
+        return {
+            "format": 1,
+            "model_version": self.scorer.snapshot.version,
+            "today": self.today,
+            "timezone": config.log.timezone,
+            "max_tags": config.features.max_tags,
+            "text_encoder": config.features.text_encoder if config.features.text else None,
+            "attributes": [self._attributes(role) for role in self.encoder.attributes],
+            "fields": self._fields(),
+            "slots": config.categorical,
+            "numbers": [{"name": n.name} | numbers[n.name] for n in layout.numbers],
+            "facts": {"user.active_days": None, "item.views": views} | facts,
+            "given": [
+                {"task": name, "column": task.prediction, "kind": task.kind, "scale": task.scale}
+                for name, task in config.tasks.items()
+            ],
+            "tables": {
+                name: {
+                    "array": self._save("table", arrays[f"network/tables/{name}/rows"]),
+                    "fields": layout.fields
+                    if fields is None
+                    else [layout.fields[field] for field in sorted(fields)],
+                }
+                for name, fields in graph["tables"].items()
+            },
+            "columns": graph["columns"],
+            "policy": config.adopt(config.policy).model_dump(mode="json"),
+        }
+
+    def _save(self, what: str, array: Array) -> str:
+        self._count += 1
+        name = f"arrays/{self._count:03}-{what}.npy"
+        np.save(self._folder / name, np.ascontiguousarray(array))
+        return name
+
+    def _index(self, vocabulary: Rows, field: int, salt: np.uint64) -> Described:
+        slots = np.flatnonzero(vocabulary["field"] == field)
+        keys = vocabulary["keys"][slots] - salt
+        order = np.argsort(keys)
+        return {"keys": self._save("keys", keys[order]), "slots": self._save("slots", slots[order])}
+
+    def _fields(self) -> Described:
+        vocabulary, ids = self.encoder.vocabulary, self.config.log.ids.values()
+        crosses = {"×".join(key): list(key) for key in self.encoder.layout.history_keys}
+        return {
+            name: {
+                "columns": (columns := crosses.get(name, [name])),
+                "tags": name in self.config.features.tags,
+                "history_needs": [c for c in columns if c in ids or len(columns) == 1],
+            }
+            | self._index(vocabulary.state(), field, vocabulary.salts[field])
+            for field, name in enumerate(vocabulary.fields)
+        }
+
+    def _attributes(self, role: str) -> Described:
+        attributes, parser = self.encoder.attributes[role], self.encoder.parser
+        state = attributes.state()
+        columns = {
+            parser.column(name): self._save("attribute", column)
+            for name, column in under("column", state).items()
+        }
+        index = self._index(under("ids", state), 0, attributes.ids.salts[0])
+        return {"id": attributes.id_column, **index, "columns": columns}
+
+    def _lookup(self, field: str, values: Array) -> Described:
+        return {"from": "lookup", "field": field, "array": self._save("lookup", values)}
+
+    def _features(self) -> dict[str, Described]:
+        features, numbers = self.config.features, dict[str, Described]()
+        for name, scale in zip(features.numeric, self.saved["scales"][..., 0].T, strict=True):
+            terms = dict(zip(("origin", "per_knee", "shift", "gain"), scale.tolist(), strict=True))
+            numbers[name] = {"from": "scaled", "column": name, **terms, "bound": BOUND}
+            numbers[f"{name}.missing"] = {"from": "missing", "column": name}
+        for name in features.text:
+            for index in range(features.text_dimensions):
+                numbers[f"{name}.{index}"] = {"from": "vector", "column": name, "index": index}
+        return numbers
+
+    def _history(self) -> tuple[dict[str, Described], Described | None]:
+        layout, item = self.encoder.layout, self.config.log.item
+        kinds = [self.config.kinds[task] for task in layout.labelled]
+        history = History(kinds, under("history", self.saved))
+        values = np.empty((history.width, 1, len(self._slots)), np.float32)
+        views = history.features(self._slots[None], values)[0]
+        arrays = [self._save("lookup", row) for row in values[:, 0]]  # all keys share the slots
+        sources = [(array, key) for array in arrays for key in layout.history_keys]
+        numbers = {
+            number.name: {"from": "lookup", "field": "×".join(key), "array": array}
+            for number, (array, key) in zip(
+                (number for number in layout.numbers if number.history), sources, strict=False
+            )
+        }
+        return numbers, self._lookup(item, views) if item else None
+
+    def _calendar(self) -> tuple[dict[str, Described | None], dict[str, Described]]:
+        """The facts that depend on the day, and the numbers made from them."""
+        calendar, log = (
+            Calendar(self.config.activity, under("calendar", self.saved)),
+            self.config.log,
+        )
+        facts: dict[str, Described | None] = {"item.age": None, "activity": None}
+        numbers = {}
+        if "item.age" in self.config.facts:
+            created = self.encoder.parser.column(CREATED) if log.item_created else None
+            ages = self._lookup(str(log.item), calendar.age(self._slots, self.today))
+            facts["item.age"] = age = ages | {"from": "age", "created": created}
+            numbers["item.age"] = age | {"log1p_times": 0.3}
+        if "activity" in self.config.facts:
+            days, share, high = (
+                self._lookup(str(log.user), each.astype(np.float32))
+                for each in calendar.activity(self._slots, self.today)
+            )
+            facts |= {"user.active_days": days, "activity": high}
+            numbers |= {"user.active_days": share, "activity": high}
+        return facts, numbers

@@ -1,0 +1,167 @@
+"""Scores rows with the exported model in this folder, using only NumPy and ONNX Runtime.
+
+    python score.py < rows.jsonl > scores.jsonl
+
+It follows inputs.json step by step, and is written to be read and ported. A row is a dict of ids,
+categories, numbers and lists of tags, with times in epoch milliseconds and each text as its vector.
+"""
+
+import json
+import os
+import re
+import sys
+from datetime import date, datetime
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+Row = dict[str, Any]
+
+BITS = (1 << 64) - 1
+SPELLINGS = {
+    **dict.fromkeys(["NA", "N/A", "#N/A", "NULL", "null", "\\N", "None", "NaN", "nan", "<NA>"], ""),
+    **dict.fromkeys(["TRUE", "True", "true"], "1"),
+    **dict.fromkeys(["FALSE", "False", "false"], "0"),
+}
+
+
+def mix(bits: int) -> int:
+    """The SplitMix64 finaliser."""
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & BITS
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & BITS
+    return bits ^ bits >> 31
+
+
+def key_of(value: Any) -> int:
+    """The 64-bit key of an id, a category or a tag. A missing one has key 0."""
+    if isinstance(value, np.uint64):  # from a table of attributes, which holds keys
+        return int(value)
+    whole = isinstance(value, float) and value.is_integer()
+    text = str(int(value) if whole else value).replace("\0", "\1").strip(" ")
+    text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+\Z", r"\1", text)
+    data, key = SPELLINGS.get(text, text).encode(), 0
+    for start in range(0, len(data), 8):
+        key = mix(key ^ int.from_bytes(data[start : start + 8], "little"))
+    return key
+
+
+def combine(first: int, second: int) -> int:
+    """The key of an ordered pair."""
+    return mix(first * 0x9E3779B97F4A7C15 + second & BITS)
+
+
+class Model:
+    """The export in a folder."""
+
+    def __init__(self, folder: Path = Path(__file__).parent) -> None:
+        self.about = json.loads((folder / "inputs.json").read_bytes())
+        self.session = onnxruntime.InferenceSession(folder / "graph.onnx")
+        self.array = cache(lambda name: np.load(folder / name, mmap_mode="r"))
+
+    def score(self, rows: list[Row]) -> dict[str, Any]:
+        """The graph's columns, each with a value for each row."""
+        inputs = [self.inputs(self.completed(row)) for row in rows]
+        names = [each.name for each in self.session.get_inputs()]
+        outputs = self.session.run(None, {n: np.stack([row[n] for row in inputs]) for n in names})
+        return {
+            name: values > 0 if kind == "flag" else values
+            for (name, kind), values in zip(self.about["columns"].items(), outputs[0], strict=False)
+        }
+
+    def completed(self, row: Row) -> Row:
+        """The row, with what it leaves out about its user and its item looked up."""
+        for table in self.about["attributes"]:
+            slot = self.find(table, key_of(row[table["id"]]))
+            row = {name: self.array(path)[slot] for name, path in table["columns"].items()} | row
+        return row
+
+    def inputs(self, row: Row) -> dict[str, Any]:
+        """The graph's inputs for one row."""
+        about = self.about
+        slots = {name: self.slots(field, row) for name, field in about["fields"].items()}
+        inputs = {
+            "slots": np.array([slots[name][0] for name in about["slots"]], np.int64),
+            "numbers": np.float32([self.number(each, row) for each in about["numbers"]]),
+            "facts": np.float32([self.number(each, row) for each in about["facts"].values()]),
+            "given": np.float32([link(task, row) for task in about["given"]]),
+            "position": np.int64(0),  # left out
+            "noise": np.float32(np.random.default_rng().random()),  # for random baselines only
+        }
+        for name, table in about["tables"].items():
+            array = self.array(table["array"])
+            means = [array[slots[field]].mean(axis=0) for field in table["fields"]]
+            inputs[name] = np.float32(means).reshape(-1, array.shape[1])
+        return inputs
+
+    def slots(self, field: Row, row: Row) -> list[int]:
+        """A field's rows in the per-id arrays: one, or one for each known tag."""
+        values = [row[name] for name in field["columns"]]
+        if field["tags"]:
+            tags = [key_of(tag) for tag in ([] if values[0] is None else values[0])]
+            keys = [key for key in tags[: self.about["max_tags"]] if key] or [0]
+        else:
+            keys = [reduce(combine, map(key_of, values))]
+        return [slot for key in keys if (slot := self.find(field, key))] or [0]
+
+    def find(self, index: Row, key: int) -> int:
+        """The slot of a key; 0 if it is unknown."""
+        keys = self.array(index["keys"])
+        place = np.searchsorted(keys, np.uint64(key))
+        found = place < len(keys) and int(keys[place]) == key
+        return int(self.array(index["slots"])[place]) if found else 0
+
+    def number(self, recipe: Row | None, row: Row) -> float:
+        """One entry of `numbers` or `facts`."""
+        if recipe is None:
+            return 0
+        if recipe["from"] == "vector":
+            vector = row[recipe["column"]]
+            return 0 if vector is None else vector[recipe["index"]]
+        if recipe["from"] == "missing":
+            return missing(row[recipe["column"]])
+        if recipe["from"] == "scaled":
+            if missing(value := row[recipe["column"]]):
+                return 0
+            bent = np.arcsinh((value - recipe["origin"]) * recipe["per_knee"])
+            return np.clip(
+                (bent - recipe["shift"]) * recipe["gain"], -recipe["bound"], recipe["bound"]
+            )
+        field = self.about["fields"][recipe["field"]]
+        known = all(key_of(row[name]) for name in field["history_needs"])
+        slot = self.slots(field, row)[0] if known else 0
+        value = self.array(recipe["array"])[slot]
+        if recipe["from"] == "age" and not missing(created := row.get(recipe["created"])):
+            day = datetime.fromtimestamp(created / 1000, ZoneInfo(self.about["timezone"])).date()
+            value = max(0, self.about["today"] - (day - date(1970, 1, 1)).days)
+        return recipe["log1p_times"] * np.log1p(value) if "log1p_times" in recipe else value
+
+
+def missing(number: float | None) -> bool:
+    """Whether a number is unknown."""
+    return number is None or bool(np.isnan(number))
+
+
+def link(task: Row, row: Row) -> float:
+    """A logged score on the link scale; NaN for a task that the graph predicts itself."""
+    if task["column"] is None:
+        return np.nan
+    score = row[task["column"]]
+    if task["scale"] != "mean" or task["kind"] == "real":
+        return score
+    if task["kind"] == "amount":
+        return np.log(max(score, 1e-7))
+    chance = np.clip(score, 1e-7, 1 - 1e-7)
+    return np.log(chance / (1 - chance))
+
+
+if __name__ == "__main__":
+    given = [json.loads(line) for line in sys.stdin]
+    columns = Model().score(given) if given else {}
+    for scores in zip(*(column.tolist() for column in columns.values()), strict=True):
+        print(json.dumps(dict(zip(columns, scores, strict=True))))
