@@ -1,4 +1,4 @@
-"""Watch time favours long videos. Rank by how long a user will watch, for a video of that length."""
+"""Watch time favours long videos. Rank by watch time for a video of that length."""
 
 import polars as pl
 from common import compare, fit

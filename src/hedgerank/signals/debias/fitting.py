@@ -8,7 +8,8 @@ from hedgerank.signals.debias.branch import BENDS, STEEPEST, Branch, Cohort
 
 _RATE, _DECAY, _PASSES = 0.01, 0.02, 6
 _FEWEST_STEPS, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 32, 1024  # in a pass
-_SHIFT, _TREND = 4.0, 0.15  # how far a unit of time moves a hidden unit, and an output
+_CALM = 0.5  # inputs that vary less are not magnified: a count will soon leave its range
+_TREND = 0.15  # about how far a unit of time moves an output; a thin trend is shrunk to less
 
 
 @torch.no_grad()
@@ -16,11 +17,12 @@ def fit(branch: Branch, inputs: Tensor, links: Tensor, time: Tensor, *, squared:
     """Fit a new branch for rows whose `time` will be 0. `inputs` is overwritten."""
     branch.set_scale(links)
     spread, mean = torch.std_mean(inputs, 0, correction=0)
-    per_unit = (spread > 1e-6) / (spread + 0.05)  # what never varied counts for nothing
+    per_unit = (spread > 1e-6) / (spread + _CALM)  # what never varied counts for nothing
     inputs.sub_(mean).mul_(per_unit)
     bends = [round(level * (len(inputs) - 1)) for level in BENDS]
     branch.hinge_bias.copy_(-inputs[:, branch.curved].T.sort().values[:, bends].flatten())
 
+    time = time.clamp(time.quantile(0.15), time.quantile(0.85))  # a few rows set no trend
     drifting, standard, middle = _Drifting(branch), branch.standardise(links), time.mean()
     drifting.descend(inputs, standard, time - middle, squared=squared)
     drifting.balance(drifting.features(inputs, time - middle), standard)
@@ -39,16 +41,13 @@ class _Drifting(nn.Module):
     def __init__(self, branch: Branch) -> None:
         super().__init__()
         self.branch, self.hidden = branch, branch.layer.out_features
-        self.shift = nn.Parameter(torch.zeros(self.hidden, 1))
         self.trend = nn.Parameter(torch.zeros(branch.head.out_features, 1 + len(branch.hinges)))
         self.to(branch.hinges.device)
 
     def features(self, inputs: Tensor, time: Tensor) -> Tensor:
         """The hidden units, the hinges, a constant; then the last two again, times the time."""
-        free, hinges = self.branch.stimulus(inputs).tensor_split([self.hidden])
-        steady = torch.cat([hinges.detach().relu(), torch.ones_like(time)[None]])
-        free = torch.addcmul(free, self.shift, time, value=_SHIFT).relu()
-        return torch.cat([free, steady, steady * (_TREND * time)])
+        steady = torch.cat([self.branch.stimulus(inputs).relu(), torch.ones_like(time)[None]])
+        return torch.cat([steady, steady[self.hidden :].detach() * (_TREND * time)])
 
     def weights(self) -> tuple[Tensor, Tensor, Tensor]:
         """The weights of the features, in their order."""
@@ -92,6 +91,5 @@ class _Drifting(nn.Module):
     def stop_at(self, time: Tensor) -> None:
         """Leave the plain branch as it stands at one time."""
         moved = _TREND * time * self.trend
-        self.branch.layer.bias.add_(_SHIFT * time * self.shift[:, 0])
         self.branch.head.weight[:, self.hidden :] += moved[:, :-1]
         self.branch.head.bias.add_(moved[:, -1])

@@ -88,7 +88,7 @@ class Debiaser(Signal):
 
     def _fit(self, period: Period) -> None:
         windows = {"shown": self.shown.read(), "candidates": self.candidates.read()}
-        kept = windows[self.notes["fitted_on"]]
+        kept = _mature(windows[self.notes["fitted_on"]])
         if not kept["weight"].any():
             return
         kept, self.branch = _by_weight(kept), self._new_branch()
@@ -102,6 +102,14 @@ class Debiaser(Signal):
     def _new_branch(self) -> Branch:
         inputs = self.inputs
         return Branch(inputs.width, self.section.hidden, inputs.curved).to(inputs.device)
+
+
+def _mature(rows: Rows) -> Rows:
+    """Without the first half of the model's periods, whose history was too thin to be like the
+    next one's; but at least half of the rows."""
+    period = rows["period"]
+    early = np.count_nonzero(2 * period <= period.max(initial=0))
+    return take(rows, slice(min(early, len(period) // 2), None))
 
 
 def _by_weight(rows: Rows) -> Rows:
