@@ -24,6 +24,10 @@ class RefusedError(HedgerankError):
     """The input is well formed, but going on would harm the model or mislead."""
 
 
+class ClusterError(HedgerankError):
+    """A Ray cluster cannot be reached, or could not finish the work."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists the known ones."""
     names = list(known)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from hedgerank.ranker.team import ALONE, Team
+
 
 class Adam(nn.Module):
     """Updates all of a small network's weights in a few operations, and saves with the network.
@@ -42,7 +44,12 @@ class Adam(nn.Module):
             self.steps.fill_(self._step)
 
     def step(
-        self, output: Tensor, slope: Tensor | None = None, inputs: Sequence[Tensor] = ()
+        self,
+        output: Tensor,
+        slope: Tensor | None = None,
+        inputs: Sequence[Tensor] = (),
+        *,
+        team: Team = ALONE,
     ) -> Sequence[Tensor]:
         """Descend a loss, or an output given the loss's `slope` in it.
 
@@ -50,7 +57,8 @@ class Adam(nn.Module):
         """
         sources = [*self._weights, *inputs]
         gradients = torch.autograd.grad(output, sources, slope, materialize_grads=True)
-        self._descend(torch.cat([each.reshape(-1) for each in gradients[: len(self._weights)]]))
+        flat = torch.cat([each.reshape(-1) for each in gradients[: len(self._weights)]])
+        self._descend(team.mean(flat))
         return gradients[len(self._weights) :]
 
     def _descend(self, gradient: Tensor) -> None:

@@ -13,6 +13,7 @@ from hedgerank.ranker.cross import DeepCross
 from hedgerank.ranker.heads import Targets
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.table import SparseTable
+from hedgerank.ranker.team import ALONE, Team
 from hedgerank.ranker.whitening import Whitening
 
 _HALVED_FROM = 1024  # rows in a step, from which bfloat16 pays on a processor that has it
@@ -70,22 +71,24 @@ class Ranker(nn.Module):
             outputs = outputs + bias.index_select(0, position)
         return self.targets(outputs)
 
-    def learn(self, batch: Rows, batch_size: int, horizon: float) -> Tensor:
+    def learn(self, batch: Rows, batch_size: int, horizon: float, team: Team = ALONE) -> Tensor:
         """One pass over impressions. Returns each row's links from just before it was learned."""
         rows = {name: batch[name] for name in _READS}
         rows["labels"] = np.where(self.built_in, rows["labels"], np.float32("nan"))
         self.targets.centre(rows["labels"], rows["weight"])
         self._count_positions(rows["position"])
         starts = range(0, max(1, count(rows) - batch_size // 2), batch_size)
+        team = team.for_steps(min(batch_size, count(rows)))
         with self.optimiser.learning(horizon):
             steps = pairwise([*starts, count(rows)])
-            return torch.cat([self._step(take(rows, slice(*span))) for span in steps])
+            links = [self._step(take(rows, team.share(*span)), team) for span in steps]
+        return team.assemble(torch.cat(links))
 
     def _count_positions(self, position: Array) -> None:
         counts = np.bincount(position, minlength=1 + POSITIONS)
         self.position_share.add_(torch.from_numpy(counts).to(self.position_share))
 
-    def _step(self, rows: Rows) -> Tensor:
+    def _step(self, rows: Rows, team: Team) -> Tensor:
         numbers, position, labels, weight = (
             torch.from_numpy(rows[name]).to(self.device)
             for name in ("numbers", "position", "labels", "weight")
@@ -102,6 +105,7 @@ class Ranker(nn.Module):
             hidden = self.body(self.body.cross(inputs.requires_grad_()))
         links = self._predict(hidden.float(), numbers, position)
         slope = self.targets.slope(links, labels, weight)
-        (gradient,) = self.optimiser.step(links, slope, [inputs])
-        self.table.step(rows, self.whitening(gradient[:, :split].unflatten(1, embedded.shape[1:])))
+        (gradient,) = self.optimiser.step(links, slope, [inputs], team=team)
+        whitened = self.whitening(gradient[:, :split].unflatten(1, embedded.shape[1:]), team)
+        self.table.step(rows, whitened, team=team)
         return links.detach()

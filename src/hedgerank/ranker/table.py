@@ -10,6 +10,7 @@ from torch import Tensor
 from hedgerank.features.layout import field_slots, gather
 from hedgerank.features.vocabulary import UNKNOWN, distinct
 from hedgerank.logs.rows import Array, Rows, grown
+from hedgerank.ranker.team import ALONE, Team
 
 
 class SparseTable:
@@ -55,7 +56,7 @@ class SparseTable:
         """[n, fields, width], as the scorer will gather it."""
         return torch.from_numpy(gather(self.rows, batch, self.fields)).to(device)
 
-    def step(self, batch: Rows, gradient: Tensor) -> None:
+    def step(self, batch: Rows, gradient: Tensor, *, team: Team = ALONE) -> None:
         """Descend the gradient of what `read` gave, of a loss that is a mean over the batch."""
         slots, tags, share = field_slots(batch, self.fields)
         width, flat = self.rows.shape[1], slots.T.reshape(-1)
@@ -65,15 +66,20 @@ class SparseTable:
             row, field, _ = real = np.nonzero(tags)
             pooled = by_field[slots.shape[1] + field, row] * share[row, field]
             flat, slopes = np.concatenate([flat, tags[real]]), np.concatenate([slopes, pooled])
-        unique, which = distinct(flat, self._scratch)
-        sums = _add_up(slopes, which, len(unique))
+        unique, sums = self._by_slot(flat, slopes)
         sums *= len(slots)
+        if team.size > 1:
+            unique, sums = self._by_slot(*team.pool(unique, sums))
         squares = self._squares.take(unique) + np.square(sums) @ np.full(width, 1 / width, "f")
         self._squares[unique] = squares
         sums *= (self.rate / np.sqrt(squares + self._inertia))[:, None]
         whole = np.dtype((np.void, 4 * width))  # rows as single items copy much faster
         self.rows.view(whole)[unique, 0] = (self.rows.take(unique, axis=0) - sums).view(whole)[:, 0]
         self.rows[UNKNOWN] = 0
+
+    def _by_slot(self, slots: Array, slopes: Array) -> tuple[Array, Array]:
+        unique, which = distinct(slots, self._scratch)
+        return unique, _add_up(slopes, which, len(unique))
 
 
 def _add_up(rows: Array, which: Array, size: int) -> Array:

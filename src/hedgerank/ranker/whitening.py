@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hedgerank.ranker.team import ALONE, Team
+
 _EVERY = 16  # steps between estimates
 _FLOOR = 0.005  # of a field's total variance: no direction is amplified more than about 14 times
 _MEMORY_ROWS = 2048
@@ -22,19 +24,18 @@ class Whitening(nn.Module):
         self.transform = nn.Buffer(identity.clone())
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
-    def forward(self, gradient: Tensor) -> Tensor:
+    def forward(self, gradient: Tensor, team: Team = ALONE) -> Tensor:
         """[n, fields, dimension] gradients, whitened."""
         by_field = gradient.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
         if int(self.steps.add_(1)) % _EVERY == 1 and by_field.numel():
-            self._estimate(by_field)
+            self._estimate(by_field, team)
         return (by_field @ self.transform).transpose(0, 1)
 
-    def _estimate(self, by_field: Tensor) -> None:
-        products = by_field.mT @ by_field
+    def _estimate(self, by_field: Tensor, team: Team) -> None:
+        products = team.mean(by_field.mT @ by_field)
+        rows = team.size * float(team.mean(torch.tensor(float(by_field.shape[1]))))
         trace = products.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-        recent = max(
-            min(0.3, by_field.shape[1] / _MEMORY_ROWS), _EVERY / (int(self.steps) + _EVERY)
-        )
+        recent = max(min(0.3, rows / _MEMORY_ROWS), _EVERY / (int(self.steps) + _EVERY))
         self.covariance.lerp_(torch.where(trace > 0, products / trace, self.covariance), recent)
         variances, directions = torch.linalg.eigh(self.covariance)
         self.transform.copy_(directions * (variances + _FLOOR).rsqrt()[:, None] @ directions.mT)

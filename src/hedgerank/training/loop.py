@@ -11,15 +11,15 @@ from torch import Tensor
 from hedgerank.errors import RefusedError
 from hedgerank.features.encoder import Encoder
 from hedgerank.logs.rows import Array, Rows, count, take
-from hedgerank.logs.spool import Spool
 from hedgerank.parallel import ahead
 from hedgerank.progress import progress
+from hedgerank.ranker.team import ALONE, Team
 from hedgerank.signals.base import Period
+from hedgerank.training.feed import Feed
 from hedgerank.training.monitor import Record, collapse, measure
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.plan import Stretch
 
-_CHUNK_ROWS = 65_536
 _AVERAGED_SHARE = 0.25  # of a period's steps
 
 
@@ -38,11 +38,11 @@ class Loop:
 
     encoder: Encoder
     network: Network
-    log: Spool
-    candidates: Spool
+    feed: Feed
     records: list[Record]  # one for each period so far; `run` adds to it
     guarded: bool  # refuse a period whose honest metrics collapse
     threads: int
+    team: Team = ALONE  # shares the ranker's steps
 
     def run(self, stretches: Sequence[Stretch]) -> None:
         """Learn the stretches in order."""
@@ -63,21 +63,18 @@ class Loop:
                 pieces.close()
 
     def _encode(self, number: int, stretch: Stretch) -> Iterator[Piece]:
-        encoder, training = self.encoder, self.encoder.config.training
-        rng = np.random.default_rng([training.seed, number])
+        encoder, candidates = self.encoder, None
         today = encoder.notes.get("today")
         if stretch.days:
             encoder.open(
                 stretch.days[0] if today is None else max(today, stretch.days[0]), stretch.days
             )
-        size = max(_CHUNK_ROWS, training.sample_rows)
-        for rows in self.log.chunks(stretch.parts, size, rng) if stretch.rows else ():
-            batch, evicted = encoder.learn(rows, number)
-            yield Piece(batch, encoder.vocabulary.size, evicted)
-        candidates = None
-        if stretch.candidates:
-            rows = next(self.candidates.chunks(stretch.candidates, size, rng))
-            candidates = encoder.encode(encoder.complete(take(rows, slice(training.sample_rows))))
+        for rows, are_candidates in self.feed(number, stretch):
+            if are_candidates:
+                candidates = encoder.encode(encoder.complete(rows))
+            else:
+                batch, evicted = encoder.learn(rows, number)
+                yield Piece(batch, encoder.vocabulary.size, evicted)
         if stretch.rows:
             encoder.close(stretch.next_day if today is None else max(today, stretch.next_day))
         yield Piece(candidates, encoder.vocabulary.size, np.zeros(0, np.int64), closes=True)
@@ -138,7 +135,7 @@ class Loop:
         if ranker and shown.any():
             horizon = max(1, _AVERAGED_SHARE * stretch.rows / stretch.batch_size)
             passes = [
-                ranker.learn(_impressions(batch), stretch.batch_size, horizon)
+                ranker.learn(_impressions(batch), stretch.batch_size, horizon, self.team)
                 for _ in range(stretch.passes)
             ]
             links[shown] = np.where(ranker.built_in, passes[0].cpu().numpy(), links[shown])

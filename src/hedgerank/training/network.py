@@ -72,6 +72,12 @@ class Network(nn.Module):
         for name, signal in self.signals.items():
             signal.notes = notes[name]
 
+    def drop(self, name: str) -> None:
+        """Go on without a signal, which another process trains."""
+        for key in self.signals.pop(name).tables:
+            del self.tables[f"{name}.{key}"]
+        delattr(self, f"signal:{name}")
+
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
         for table in self.tables.values():

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -20,6 +20,7 @@ from hedgerank.logs.spool import Spool
 from hedgerank.parallel import thread_count
 from hedgerank.store.snapshot import Snapshot
 from hedgerank.training import tables
+from hedgerank.training.feed import spooled
 from hedgerank.training.intake import FOLDS, Intake, Redelivered
 from hedgerank.training.monitor import check_finite
 from hedgerank.training.plan import Stretch, plan
@@ -27,6 +28,7 @@ from hedgerank.training.plan import Stretch, plan
 if TYPE_CHECKING:
     import torch
 
+    from hedgerank.training.loop import Loop
     from hedgerank.training.network import Network
 
 
@@ -42,6 +44,8 @@ class Lesson:
     force: bool = False
     threads: int | None = None
     device: str = "cpu"
+    # Leaves a loop as its own `run` would, by running it elsewhere. Returns notes for the user.
+    delegate: Callable[["Loop", list[Stretch]], list[str]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,21 +159,24 @@ class _Run:
         from hedgerank.training.loop import Loop
         from hedgerank.training.network import Network
 
-        with _torch_for(self.threads, self.lesson.device) as device:
+        with torch_for(self.threads, self.lesson.device) as device:
             network = Network(self.config, self.encoder.layout, device)
             if self.before:
                 network.restore(under("network", self.saved), self.manifest["signals"])
             loop = Loop(
                 encoder=self.encoder,
                 network=network,
-                log=log,
-                candidates=candidates,
+                feed=spooled(self.config, log, candidates),
                 records=self.manifest["periods"],
                 guarded=bool(self.before) and not self.lesson.force,
                 threads=self.threads,
             )
             start = time.perf_counter()
-            loop.run(stretches)
+            if self.lesson.delegate and stretches:
+                self.notes += self.lesson.delegate(loop, stretches)
+                self.encoder = loop.encoder
+            else:
+                loop.run(stretches)
             seconds = time.perf_counter() - start
             return self._snapshot(network), seconds
 
@@ -196,7 +203,7 @@ class _Run:
 
 
 @contextmanager
-def _torch_for(threads: int, device: str) -> Iterator["torch.device"]:
+def torch_for(threads: int, device: str) -> Iterator["torch.device"]:
     """Set torch up for the loop, and put the caller's settings back afterwards."""
     import torch
 
