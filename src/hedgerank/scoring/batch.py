@@ -1,6 +1,6 @@
 """Scoring and ranking whole files and frames."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -8,11 +8,12 @@ import polars as pl
 from hedgerank.features.reading import chunks_of
 from hedgerank.logs.chunks import Chunk
 from hedgerank.logs.keys import MISSING, keys_of, mix
-from hedgerank.logs.rows import Array, Rows, concat
+from hedgerank.logs.rows import Array, Rows
 from hedgerank.logs.sources import Source
 from hedgerank.parallel import ahead, mapped
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.scorer import Scored, Scorer
+from hedgerank.scoring.sorting import Piece, grouped, merged
 
 
 def score_sources(
@@ -28,35 +29,55 @@ def score_sources(
 
 
 def rank_sources(
-    decider: Decider, sources: Sequence[Source], *, top: int | None, explain: bool, threads: int
-) -> pl.DataFrame:
-    """The candidates that the policy keeps: request by request as they first appear, best first."""
+    decider: Decider,
+    sources: Sequence[Source],
+    *,
+    top: int | None,
+    explain: bool,
+    threads: int,
+    bounded: bool,
+) -> Iterator[pl.DataFrame]:
+    """The candidates that the policy keeps: request by request as they first appear, best first.
+
+    If memory is to be `bounded`, a large input goes through the disk twice: to bring the
+    candidates of each request together, and to put the requests back in their order.
+    """
     scorer, log = decider.scorer, decider.scorer.config.log
     by = next((n for n in (log.request, log.user) if n and any(s.has(n) for s in sources)), None)
     keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
-    frames, parts = [], []
-    for chunk, scored in _scored(scorer, sources, keys, threads):
-        frames.append(chunk.frame)
-        request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
-        if log.user:  # candidates with no request id are not all one request
-            request = np.where(request == MISSING, mix(scored.rows[log.user]), request)
-        parts.append(decider.inputs(scored, len(chunk)) | {"@request": request})
-    if not parts:
-        return _no_rows(sources, [*scorer.columns, "score", "rank"])
-    inputs = concat(parts)
-    ranking = decider.rank(inputs, numbered(inputs["@request"]))
-    order, rank = ranking.first(top)
-    added = {name: inputs[name] for name in scorer.columns} | {"score": ranking.score}
-    added = {name: column[order] for name, column in added.items()} | {"rank": rank}
-    if explain:
-        added |= {name: column[order] for name, column in ranking.parts.items()}
-    return joined(pl.concat(frames, how="diagonal_relaxed")[order], added)
 
+    def candidates() -> Iterator[Piece]:
+        read = 0
+        for chunk, scored in _scored(scorer, sources, keys, threads):
+            request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
+            if log.user:  # candidates with no request id are not all one request
+                request = np.where(request == MISSING, mix(scored.rows[log.user]), request)
+            own = {"@request": request, "@row": np.arange(read, read := read + len(chunk))}
+            yield Piece(chunk.frame, decider.inputs(scored, len(chunk)) | own)
 
-def numbered(keys: Array) -> Array:
-    """Keys as 0, 1, 2, … in the order of their first appearance."""
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[which]
+    def ranked(piece: Piece) -> Piece:
+        frame, inputs = piece
+        _, first, request = np.unique(inputs["@request"], return_index=True, return_inverse=True)
+        first = inputs["@row"][first]
+        ranking = decider.rank(inputs, np.argsort(np.argsort(first))[request])
+        order, rank = ranking.first(top)
+        added = {name: inputs[name] for name in scorer.columns} | {"score": ranking.score}
+        added = {name: column[order] for name, column in added.items()} | {"rank": rank}
+        if explain:
+            added |= {name: column[order] for name, column in ranking.parts.items()}
+        return Piece(joined(frame[order], added), {"@first": first[request[order]]})
+
+    def together(pieces: Iterable[Piece], key: str) -> Iterable[Piece]:
+        if bounded:
+            return grouped(pieces, key)
+        return [merged(held)] if (held := list(pieces)) else []
+
+    empty = True
+    for frame, rows in together(map(ranked, together(candidates(), "@request")), "@first"):
+        empty, first = False, rows["@first"]
+        yield frame[np.argsort(first, kind="stable")] if (first[1:] < first[:-1]).any() else frame
+    if empty:
+        yield _no_rows(sources, [*scorer.columns, "score", "rank"])
 
 
 def joined(frame: pl.DataFrame, columns: Mapping[str, Array]) -> pl.DataFrame:
@@ -78,6 +99,14 @@ def _series(name: str, values: Array) -> pl.Series:
 def _scored(
     scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
 ) -> Iterator[tuple[Chunk, Scored]]:
+    chunks = parsed(scorer, sources, keys, threads)
+    return mapped(lambda each: (each[0], scorer.score(each[1])), chunks, threads)
+
+
+def parsed(
+    scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
+) -> Iterator[tuple[Chunk, Rows]]:
+    """Each chunk with its rows to score, which also hold the columns `keys`."""
     parser = scorer.encoder.parser
 
     def check(source: Source) -> None:
@@ -89,8 +118,7 @@ def _scored(
         chunk = read[1]
         return chunk, parser.features(chunk) | {name: keys_of(chunk.text(name)) for name in keys}
 
-    parsed = ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
-    return mapped(lambda each: (each[0], scorer.score(each[1])), parsed, threads)
+    return ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
 
 
 def _no_rows(sources: Sequence[Source], names: Sequence[str]) -> pl.DataFrame:
