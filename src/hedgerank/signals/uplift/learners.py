@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,16 +31,17 @@ class Learner(nn.Module):
     """Two towers with a head for each reward. A head's output of 0 stands for the mean reward."""
 
     recipes: tuple[Recipe, Recipe]
+    spare = 0  # further outputs of the first tower
 
     def __init__(self, uplift: Uplift, chosen: Selection, device: torch.device) -> None:
         super().__init__()
         self.kinds: list[Kind] = uplift.reward_kinds
         self.device, rewards = device, len(self.kinds)
         given = {"hidden": uplift.hidden, "rate": uplift.learning_rate}
-        options = {key: value for key, value in given.items() if value}
+        options: dict[str, Any] = {key: value for key, value in given.items() if value}
         self.first, self.second = (
-            Tower(chosen, uplift.dimension, rewards, replace(recipe, **options), device)  # type: ignore[arg-type]
-            for recipe in self.recipes
+            Tower(chosen, uplift.dimension, rewards + spare, replace(recipe, **options), device)
+            for recipe, spare in zip(self.recipes, (self.spare, 0), strict=True)
         )
         self.offset = nn.Buffer(torch.zeros(rewards, device=device))
         self.spread = nn.Buffer(torch.ones(rewards, device=device))
@@ -104,26 +106,34 @@ class Learner(nn.Module):
             result = torch.where(own, formulas[kind](), result)
         return result
 
-    def _reward_goal(self, target: Tensor, weight: Tensor, rows: Array) -> Goal:
-        return Goal(mean=lambda out, _: self._mean(out), target=target, weight=weight, rows=rows)
-
 
 class Direct(Learner):
-    """The first tower predicts the reward, and the second a shift of it on its link scale.
+    """The first tower predicts the reward m, and the second a shift of it on its link scale.
 
     So uplift is in proportion to the reward at stake, and a noisy estimate shrinks towards 0. The
-    shift is fitted to the pseudo-outcome, with each row weighted by the inverse of its variance.
+    shift is fitted to the pseudo-outcome, with less weight on the rows in which that is noisy. The
+    first tower also predicts the chance w of being withheld: if shown, m + w × uplift is expected.
     """
 
     recipes = (
         Recipe(hidden=[32], rate=0.01, prior=0.4, passes=4),
         Recipe(hidden=[32], rate=0.005, prior=0.4, passes=8),
     )
+    spare = 1
+
+    def __init__(self, uplift: Uplift, chosen: Selection, device: torch.device) -> None:
+        super().__init__(uplift, chosen, device)
+        self.withheld = nn.Buffer(torch.zeros((), device=device))  # the mean of w
 
     def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         """From the towers' outputs, each reward's uplift and its mean if shown."""
-        if_shown = self._mean(first)
-        return self._stake(if_shown) * second, if_shown
+        expected, withheld = self._expected(first)
+        uplift = self._stake(expected) * second
+        return uplift, expected + withheld * uplift
+
+    def _expected(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        rewards, withheld = outputs.split([len(self.kinds), 1], dim=1)
+        return self._mean(rewards), withheld + self.withheld
 
     def _fit(
         self,
@@ -133,22 +143,27 @@ class Direct(Learner):
         *,
         effects: bool,
     ) -> None:
-        reward, shown, chance = trial["rewards"], trial["shown"], trial["chance"]
-        rows, every = np.arange(len(reward)), torch.arange(len(reward), device=self.device)
-        self.first.fit(inputs, self._reward_goal(reward, trial["weight"], rows), rng)
+        reward, chance, weight = trial["rewards"], trial["chance"], trial["weight"]
+        rows = np.arange(len(reward))
+        self.withheld.copy_(1 - chance.mean())
+        goal = Goal(
+            mean=lambda outputs, _: torch.cat(self._expected(outputs), 1),
+            target=torch.cat([reward, 1 - chance], 1),
+            weight=torch.cat([weight, torch.ones_like(chance)], 1),
+            rows=rows,
+        )
+        self.first.fit(inputs, goal, rng)
         if not effects:
             return
-        expected = self._mean(self.first.predict(inputs, every))
-        stake, surprise = self._stake(expected), shown - chance
+        expected = self._expected(self.first.predict(inputs))[0]
+        stake, surprise = self._stake(expected), trial["shown"] - chance
         goal = Goal(
             mean=lambda shift, batch: shift * stake.index_select(0, batch),
             target=(reward - expected) / surprise,
-            weight=trial["weight"] * surprise**2,
+            weight=weight * surprise**2,
             rows=rows,
         )
         self.second.fit(inputs, goal, rng)
-        if_shown = reward + (1 - shown) * stake * self.second.predict(inputs, every)
-        self.first.fit(inputs, self._reward_goal(if_shown, trial["weight"], rows), rng)
 
 
 class TwoModel(Learner):
@@ -171,5 +186,10 @@ class TwoModel(Learner):
     ) -> None:
         shown = trial["shown"].flatten().cpu().numpy()
         for tower, arm in ((self.first, 1), (self.second, 0)) if effects else ():
-            rows = np.flatnonzero(shown == arm)
-            tower.fit(inputs, self._reward_goal(trial["rewards"], trial["weight"], rows), rng)
+            goal = Goal(
+                mean=lambda outputs, _: self._mean(outputs),
+                target=trial["rewards"],
+                weight=trial["weight"],
+                rows=np.flatnonzero(shown == arm),
+            )
+            tower.fit(inputs, goal, rng)

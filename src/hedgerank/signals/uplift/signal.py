@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uplift import NEVER
-from hedgerank.errors import DataError
+from hedgerank.errors import ConfigError, DataError
 from hedgerank.features.vocabulary import UNKNOWN
 from hedgerank.logs.keys import MISSING, uniform
 from hedgerank.logs.rows import Array, Rows, count, take
@@ -44,7 +44,7 @@ class UpliftSignal(Signal):
         self.uplift = uplift = config.uplift
         chosen = features_of(uplift, config, layout)
         if not chosen.fields and not chosen.numbers:
-            raise DataError(
+            raise ConfigError(
                 "uplift has no feature to learn from: it does not read the id of a user or of the "
                 "unit that was randomised, or rates of labels. List more in [features]."
             )

@@ -34,6 +34,7 @@ class Inputs:
         place = np.zeros(len(sightings), np.int64)
         place[self.slots] = np.arange(1, 1 + len(self.slots))
         numbers = rows["numbers"]
+        self.rows = len(numbers)
         self.idle = np.flatnonzero(~numbers.any(axis=0))  # such as a flag that was never raised
         self._ids, self._tags, self._share, self._numbers = (
             torch.from_numpy(array).to(device)
@@ -140,8 +141,9 @@ class Tower(nn.Module):
             weight.data = kept
         self.table.rows[inputs.slots] = embeddings.detach().T.cpu().numpy()
 
-    def predict(self, inputs: Inputs, rows: Tensor) -> Tensor:
-        """The outputs for some of the rows."""
+    def predict(self, inputs: Inputs) -> Tensor:
+        """The outputs for all the rows."""
+        rows = torch.arange(inputs.rows, device=self.device)
         return self._outputs(inputs, self._embeddings(inputs), rows)
 
     def _embeddings(self, inputs: Inputs) -> Tensor:

@@ -1,0 +1,87 @@
+"""Hillstrom's trial, women's e-mail against none: what is suppressed, and Qini beside a peer.
+
+    python -m benchmarks.uplift_hillstrom FOLDER [--splits N]
+
+Each split trains on 70% of the rows. All are judged by scikit-uplift's own Qini coefficient. The
+peer is its two-model learner on LightGBM, with the defaults and with small, regularised trees.
+"""
+
+import argparse
+import tomllib
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from lightgbm import LGBMClassifier
+from sklift.metrics import qini_auc_score
+from sklift.models import TwoModels
+
+import hedgerank
+from benchmarks.datasets import EXAMPLES
+from benchmarks.harness import table
+
+EMAIL, NONE = "Womens E-Mail", "No E-Mail"
+PEERS: dict[str, dict[str, Any]] = {
+    "scikit-uplift, LightGBM defaults": {},
+    "scikit-uplift, small trees": {
+        "num_leaves": 4,
+        "learning_rate": 0.05,
+        "min_child_samples": 100,
+    },
+}
+
+
+def two_models(**options: Any) -> TwoModels:
+    """The peer."""
+    return TwoModels(*(LGBMClassifier(verbose=-1, **options) for _ in range(2)))
+
+
+def suppression(config: dict[str, Any], log: pl.DataFrame, seeds: int) -> None:
+    for shown in (EMAIL, NONE):
+        own = config | {"uplift": config["uplift"] | {"shown": f"segment = '{shown}'"}}
+        models = (hedgerank.fit(own | {"training": {"seed": n}}, log) for n in range(seeds))
+        shares = np.array([model.score(log)["uplift.suppress"].mean() for model in models])
+        print(
+            f'Shown is "{shown}": suppresses in {(shares > 0).sum()} of {seeds} seeds, '
+            f"{shares.mean():.0%} of rows on average"
+        )
+
+
+def qinis(config: dict[str, Any], log: pl.DataFrame, seed: int) -> dict[str, float]:
+    features = config["features"]
+    matrix = log[features["numeric"]].hstack(log[features["categorical"]].to_dummies()).to_numpy()
+    visit, arm = log["visit"].to_numpy(), (log["segment"] == EMAIL).to_numpy().astype(int)
+    train, test = np.split(np.random.default_rng(seed).permutation(len(log)), [len(log) * 7 // 10])
+    estimates = {"hedgerank": hedgerank.fit(config, log[train]).score(log[test])["uplift"]}
+    for name, options in PEERS.items():
+        peer = two_models(n_jobs=1, **options).fit(matrix[train], visit[train], arm[train])
+        estimates[name] = peer.predict(matrix[test])
+    return {n: qini_auc_score(visit[test], np.array(e), arm[test]) for n, e in estimates.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--splits", type=int, default=20)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", FutureWarning)
+    config = tomllib.loads((EXAMPLES / "uplift" / "hillstrom.toml").read_text())
+    log = pl.read_csv(next(options.folder.glob("*.csv*"))).filter(
+        pl.col("segment").is_in([EMAIL, NONE])
+    )
+    suppression(config, log, options.splits)
+    scores = pl.DataFrame([qinis(config, log, seed) for seed in range(options.splits)])
+    rows = []
+    for column in scores.iter_columns():
+        lead = (scores["hedgerank"] - column).to_numpy()
+        rows.append({"Learner": column.name, "Qini": f"{column.mean():.4f}"})
+        if lead.any():
+            rows[-1]["hedgerank's lead"] = f"{lead.mean():+.4f} (sd {lead.std(ddof=1):.4f})"
+            rows[-1]["Ahead in"] = f"{(lead > 0).sum()} of {len(lead)}"
+    print(f"\n{table(rows)}")
+
+
+if __name__ == "__main__":
+    main()
