@@ -1,9 +1,11 @@
 """Threads that overlap stages of work and never change a result or its order."""
 
+import importlib
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from hedgerank.errors import ConfigError
@@ -48,3 +50,12 @@ def mapped(function: Callable[[In], Out], items: Iterable[In], threads: int) -> 
                 yield coming.popleft().result()
         while coming:
             yield coming.popleft().result()
+
+
+@contextmanager
+def importing(modules: Iterable[str], threads: int) -> Iterator[None]:
+    """Import slow modules on another thread, if there is one, while the block runs."""
+    with ThreadPoolExecutor(1) as pool:
+        for module in modules if threads > 1 else ():
+            pool.submit(importlib.import_module, module)
+        yield

@@ -10,7 +10,7 @@ from hedgerank.training.intake import FOLDS
 
 _FEWEST_PERIODS = 8  # merging leaves a small log about this many
 _FEWEST_STEPS = 256
-_SMALLEST_BATCH, _LARGEST_BATCH = 16, 4096
+_SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
 _STRAY_SHARE = 0.001
 
 
@@ -36,6 +36,7 @@ def plan(
     *,
     learned: int,
     in_folds: bool,
+    on_gpu: bool = False,
 ) -> list[Stretch]:
     """The stretches for spooled parts with these sizes, after `learned` earlier rows."""
     parts = {part: rows for part, rows in parts.items() if rows}
@@ -50,9 +51,12 @@ def plan(
         stretches = _by_period(config, parts, least)
     if config.log.time:
         _date(config, stretches, parts)
+    largest = _LARGEST_ON_GPU if on_gpu else _LARGEST_BATCH
     for stretch in stretches:
         learned += stretch.rows
-        stretch.batch_size = config.training.batch_size or _batch_size(stretch.rows, learned)
+        stretch.batch_size = config.training.batch_size or min(
+            largest, _batch_size(stretch.rows, learned)
+        )
         stretch.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
     stretches = _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
     for stretch in stretches[-1:]:
@@ -62,7 +66,7 @@ def plan(
 
 def _batch_size(rows: int, learned: int) -> int:
     """Small while the model is young, so that one pass over a small log makes enough steps."""
-    size = max(_SMALLEST_BATCH, min(_LARGEST_BATCH, learned // _FEWEST_STEPS, rows // 16))
+    size = max(_SMALLEST_BATCH, min(learned // _FEWEST_STEPS, rows // 16))
     return 1 << size.bit_length() - 1
 
 

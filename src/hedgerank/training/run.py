@@ -17,7 +17,7 @@ from hedgerank.features.ledger import Ledger
 from hedgerank.features.reading import open_log, open_rows
 from hedgerank.logs.rows import Rows, nested, under
 from hedgerank.logs.spool import Spool
-from hedgerank.parallel import thread_count
+from hedgerank.parallel import importing, thread_count
 from hedgerank.store.snapshot import Snapshot
 from hedgerank.training import tables
 from hedgerank.training.feed import spooled
@@ -91,12 +91,18 @@ class _Run:
 
     def finish(self) -> tuple[Snapshot, Learned]:
         with Spool() as log, Spool() as candidates:
-            intake = self._read(log, candidates)
+            with importing(["hedgerank.training.loop", "onnx"], self.threads):
+                intake = self._read(log, candidates)
             brought = self._bring_tables()
             in_folds = not self.before and len(intake.times) == 1
             learned = sum(record["rows"] for record in self.manifest["periods"])
             stretches = plan(
-                self.config, log.sizes(), candidates.sizes(), learned=learned, in_folds=in_folds
+                self.config,
+                log.sizes(),
+                candidates.sizes(),
+                learned=learned,
+                in_folds=in_folds,
+                on_gpu=self.lesson.device != "cpu",
             )
             if in_folds:
                 cause = (
