@@ -3,7 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hedgerank.errors import ConfigError, DataError, HedgerankError, ModelError, RefusedError
+from hedgerank.errors import (
+    ClusterError,
+    ConfigError,
+    DataError,
+    HedgerankError,
+    ModelError,
+    RefusedError,
+)
 
 if TYPE_CHECKING:
     from hedgerank.config.draft import draft_config as draft_config
@@ -13,6 +20,7 @@ if TYPE_CHECKING:
     from hedgerank.model import load as load
     from hedgerank.model import rollback as rollback
     from hedgerank.results import Report as Report
+    from hedgerank.simulation.closed_loop import simulate as simulate
 
 _HOMES = {  # imported on first use, so that the command line starts quickly
     "Model": "model",
@@ -22,8 +30,16 @@ _HOMES = {  # imported on first use, so that the command line starts quickly
     "fit": "model",
     "load": "model",
     "rollback": "model",
+    "simulate": "simulation.closed_loop",
 }
-__all__ = ["ConfigError", "DataError", "HedgerankError", "ModelError", "RefusedError"]
+__all__ = [
+    "ClusterError",
+    "ConfigError",
+    "DataError",
+    "HedgerankError",
+    "ModelError",
+    "RefusedError",
+]
 __all__ += _HOMES
 
 

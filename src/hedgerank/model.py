@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from hedgerank.cluster.connection import Cluster
 from hedgerank.config import Config
 from hedgerank.errors import ConfigError, DataError
-from hedgerank.features.reading import open_log, open_rows
+from hedgerank.features.reading import open_rows
 from hedgerank.logs.frames import is_frame, like, to_polars
 from hedgerank.logs.writing import write_table
 from hedgerank.parallel import thread_count
@@ -25,6 +26,7 @@ from hedgerank.store.folder import Folder
 from hedgerank.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from hedgerank.evaluation.policies.plan import Policies
     from hedgerank.training.intake import Redelivered
     from hedgerank.training.run import Learned, Lesson
 
@@ -41,8 +43,13 @@ def fit(
     candidates: Data = None,
     threads: int | None = None,
     device: str = "cpu",
+    ray: str | None = None,
+    workers: int | None = None,
 ) -> "Model":
-    """Train a model. `config` is a TOML file or a dict; data given here replaces its paths."""
+    """Train a model. `config` is a TOML file or a dict; data given here replaces its paths.
+
+    With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
+    """
     from hedgerank.training.run import Lesson
 
     parsed = Config.read(config)
@@ -54,6 +61,7 @@ def fit(
         tables={"user": users, "item": items},
         threads=threads,
         device=device,
+        delegate=Cluster.named(ray, workers, threads, device),
     )
     return Model(*_learn(parsed, None, lesson))
 
@@ -103,6 +111,8 @@ class Model:
         wait_minutes: float | None = None,
         threads: int | None = None,
         device: str = "cpu",
+        ray: str | None = None,
+        workers: int | None = None,
     ) -> "Learned":
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
@@ -124,6 +134,7 @@ class Model:
             force=force,
             threads=threads,
             device=device,
+            delegate=Cluster.named(ray, workers, threads, device),
         )
         snapshot, self.learned = _learn(self.config, self.scorer.snapshot, lesson, wait_minutes)
         self.scorer = Scorer(snapshot)
@@ -136,12 +147,27 @@ class Model:
         Folder(folder).save(self.scorer.snapshot, replacing=self._saved.get(path))
         self._saved[path] = self.version
 
-    def score(self, rows: Data, *, out: Place | None = None, threads: int | None = None) -> Any:
+    def score(
+        self,
+        rows: Data,
+        *,
+        out: Place | None = None,
+        threads: int | None = None,
+        ray: str | None = None,
+        workers: int | None = None,
+    ) -> Any:
         """Every row, in order, with the signal columns, as a frame of the kind that came in.
 
-        With `out`, they are written to that file instead, in bounded memory.
+        With `out`, they are written to that file instead, in bounded memory. With `ray`, the
+        address of a running Ray cluster, `workers` processes there do the scoring.
         """
-        chunks = score_sources(self.scorer, open_rows(self.config, rows), thread_count(threads))
+        sources = open_rows(self.config, rows)
+        if cluster := Cluster.named(ray, workers, threads):
+            from hedgerank.cluster.scoring import score_on
+
+            chunks = score_on(cluster, self.scorer, sources)
+        else:
+            chunks = score_sources(self.scorer, sources, thread_count(threads))
         if out is not None:
             return write_table(chunks, out)
         return like(pl.concat(chunks, how="diagonal_relaxed"), rows)
@@ -193,15 +219,41 @@ class Model:
         chosen = policy if policy is None or isinstance(policy, Policy) else Policy.read(policy)
         return Decider(self.scorer, chosen)
 
-    def evaluate(self, log: Data, *, threads: int | None = None) -> Report:
-        """Measure the tasks and signals on a log. Refuses rows that the model has learned."""
-        from hedgerank.decisions.lessons import lessons
-        from hedgerank.evaluation.evaluate import evaluate
+    def evaluate(
+        self,
+        log: Data,
+        *,
+        policies: "Policies | None" = None,
+        candidates: Data = None,
+        top: int | None = None,
+        reward: str | None = None,
+        propensity: str | None = None,
+        length: str | None = None,
+        category: str | None = None,
+        watch: str | None = None,
+        threads: int | None = None,
+    ) -> Report:
+        """Measure the tasks and signals on a log. Refuses rows that the model has learned.
 
-        with lessons(self.config, log, saved=self.scorer.snapshot.arrays) as given:
-            given.require_rows()
-            sources = open_log(self.config, given.log)
-            return evaluate(self.scorer, sources, threads=thread_count(threads))
+        With `policies` (a list, or a mapping by name), also compare them with the model's own:
+        what each would put in the `top` places out of the requests' `candidates`, by `length`,
+        `category` and `watch` time; and, if the log has a `propensity`, the `reward` that each
+        would earn.
+        """
+        from hedgerank.evaluation.evaluate import evaluate
+        from hedgerank.evaluation.policies.plan import Plan
+
+        plan = Plan(
+            policies=policies,
+            candidates=candidates,
+            top=top,
+            reward=reward,
+            propensity=propensity,
+            length=length,
+            category=category,
+            watch=watch,
+        )
+        return evaluate(self.scorer, log, plan, threads=thread_count(threads))
 
     def inspect(self) -> Report:
         """What the model is, what it has learned, and how it did on each period."""

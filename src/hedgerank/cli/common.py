@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Threads = Annotated[int | None, Parameter(help="Threads to use. By default, one for each core.")]
+Ray = Annotated[str | None, Parameter(help="Work on the running Ray cluster at this HOST:PORT.")]
+Workers = Annotated[int | None, Parameter(help="Ray workers. By default, one for each node.")]
 Page = Annotated[Path | None, Parameter(help="Also write a self-contained HTML page.")]
 
 

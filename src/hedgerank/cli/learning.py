@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 import hedgerank
-from hedgerank.cli.common import Json, Threads, limit_threads, say
+from hedgerank.cli.common import Json, Ray, Threads, Workers, limit_threads, say
 from hedgerank.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ def fit(
     out: Path,
     threads: Threads = None,
     device: Device = "cpu",
+    ray: Ray = None,
+    workers: Workers = None,
     json: Json = False,
 ) -> None:
     """Train a model from the log that a config names.
@@ -71,7 +73,7 @@ def fit(
     limit_threads(threads)
     if out.exists() and not out.is_dir():
         raise ConfigError(f"{out} is a file. A model is a folder: choose another --out.")
-    model = hedgerank.fit(config, threads=threads, device=device)
+    model = hedgerank.fit(config, threads=threads, device=device, ray=ray, workers=workers)
     model.save(out)
     assert model.learned is not None
     _tell(model.learned, out, as_json=json)
@@ -89,6 +91,8 @@ def update(
     wait_minutes: float | None = None,
     threads: Threads = None,
     device: Device = "cpu",
+    ray: Ray = None,
+    workers: Workers = None,
     json: Json = False,
 ) -> None:
     """Learn on from more of the log. Rows that were learned before are skipped.
@@ -125,6 +129,8 @@ def update(
             wait_minutes=wait_minutes,
             threads=threads,
             device=device,
+            ray=ray,
+            workers=workers,
         )
         loaded.save(model)
     _tell(learned, model, as_json=json)

@@ -6,13 +6,20 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import hedgerank
-from hedgerank.cli.common import Json, Page, Threads, limit_threads, present, say
+from hedgerank.cli.common import Json, Page, Ray, Threads, Workers, limit_threads, present, say
 
 Files = Annotated[str, Parameter(required=True)]
 
 
 def score(
-    model: Path, /, *rows: Files, out: Path, threads: Threads = None, json: Json = False
+    model: Path,
+    /,
+    *rows: Files,
+    out: Path,
+    threads: Threads = None,
+    ray: Ray = None,
+    workers: Workers = None,
+    json: Json = False,
 ) -> None:
     """Write every row, in order, with the model's predictions and signals.
 
@@ -23,7 +30,7 @@ def score(
     """
     limit_threads(threads)
     loaded = hedgerank.load(model)
-    loaded.score(list(rows), out=out, threads=threads)
+    loaded.score(list(rows), out=out, threads=threads, ray=ray, workers=workers)
     _written(out, loaded.version, as_json=json)
 
 
@@ -55,16 +62,49 @@ def rank(
 
 
 def evaluate(
-    model: Path, /, *log: Files, report: Page = None, threads: Threads = None, json: Json = False
+    model: Path,
+    /,
+    *log: Files,
+    policy: list[Path] | None = None,
+    candidates: list[str] | None = None,
+    top: int | None = None,
+    reward: str | None = None,
+    propensity: str | None = None,
+    length: str | None = None,
+    category: str | None = None,
+    watch: str | None = None,
+    report: Page = None,
+    threads: Threads = None,
+    json: Json = False,
 ) -> None:
-    """Measure the model on a log that it has not learned.
+    """Measure the model on a log that it has not learned, and compare policies.
 
     Args:
         model: The model folder.
         log: Files, globs or folders.
+        policy: A TOML file with a policy to compare with the model's own. May be repeated.
+        candidates: What each logged request chose from, or a catalogue of items for all.
+        top: The places to compare. By default those logged, up to 10.
+        reward: A task, column or expression. By default the first task.
+        propensity: The column with the chance of that item at that position.
+        length: The numeric feature that is an item's length.
+        category: The feature that is an item's category.
+        watch: The task that is watch time.
     """
     limit_threads(threads)
-    present(hedgerank.load(model).evaluate(list(log), threads=threads), as_json=json, page=report)
+    evaluation = hedgerank.load(model).evaluate(
+        list(log),
+        policies=policy,
+        candidates=candidates,
+        top=top,
+        reward=reward,
+        propensity=propensity,
+        length=length,
+        category=category,
+        watch=watch,
+        threads=threads,
+    )
+    present(evaluation, as_json=json, page=report)
 
 
 def inspect(model: Path, /, *, report: Page = None, json: Json = False) -> None:

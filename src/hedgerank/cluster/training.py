@@ -1,0 +1,85 @@
+"""Handing the loop to Ray Train, and taking back what the workers learned."""
+
+import tempfile
+from importlib.metadata import version
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from hedgerank.cluster.checkpoint import Piece, state_of
+from hedgerank.cluster.connection import Cluster
+from hedgerank.cluster.keeper import Keeper, Outcome
+from hedgerank.cluster.worker import Job, work
+from hedgerank.logs.rows import Rows
+from hedgerank.training.loop import Loop
+from hedgerank.training.plan import Stretch
+
+_RESTARTS = 3
+_USEFUL_THREADS = 4
+
+
+def run_on(cluster: Cluster, loop: Loop, stretches: list[Stretch]) -> list[str]:
+    """Leave `loop` as its own `run` would. Returns a note of what it took."""
+    with cluster.joined():
+        workers, threads = cluster.room(most_threads=_USEFUL_THREADS)
+        job = _job(loop, stretches, workers, threads)
+        _train(cluster, job, workers)
+        outcome: Outcome = ray.get(job.keeper.outcome.remote())
+    if outcome.fault:
+        raise outcome.fault
+    assert outcome.periods == len(stretches)
+    _take_on(loop, [Piece.load(each) for each in outcome.checkpoint])
+    restarts = outcome.starts - 1
+    return [
+        f"{workers} Ray worker{'s' * (workers != 1)} exchanged {outcome.exchanged / 1e6:,.1f} MB "
+        f"and checkpointed {outcome.checkpointed / 1e6:,.1f} MB, with {restarts} "
+        f"restart{'s' * (restarts != 1)}."
+    ]
+
+
+def _job(loop: Loop, stretches: list[Stretch], workers: int, threads: int) -> Job:
+    signals = list(loop.network.signals)
+    pieces = max(1, min(workers, len(signals)))
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    start = Piece(loop.network, loop.records, state_of(loop.encoder)).dump()
+    return Job(
+        stretches=stretches,
+        keeper=ray.remote(Keeper).options(num_cpus=0, label_selector=here).remote(start, pieces),
+        portions={
+            number: [ray.put(portion) for portion in loop.feed(number, stretch)]
+            for number, stretch in enumerate(stretches, len(loop.records) + 1)
+        },
+        signals=signals,
+        pieces=pieces,
+        guarded=loop.guarded,
+        threads=threads,
+        version=version("hedgerank"),
+    )
+
+
+def _train(cluster: Cluster, job: Job, workers: int) -> None:
+    failures = FailureConfig(max_failures=_RESTARTS, controller_failure_limit=_RESTARTS)
+    with tempfile.TemporaryDirectory(prefix="hedgerank-") as unused:  # Ray Train wants a folder
+        trainer = TorchTrainer(
+            lambda: work(job),
+            torch_config=TorchConfig(backend="gloo"),
+            scaling_config=ScalingConfig(
+                num_workers=workers, resources_per_worker={"CPU": job.threads}
+            ),
+            run_config=RunConfig(storage_path=unused, failure_config=failures),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            raise cluster.failure(error) from error
+
+
+def _take_on(loop: Loop, pieces: list[Piece]) -> None:
+    """The encoder and the ranker of the first worker, and each signal from the one that has it."""
+    loop.encoder, loop.records[:] = pieces[0].encoder(), pieces[0].records
+    arrays: Rows = {}
+    for piece in reversed(pieces):
+        arrays |= piece.network.state(loop.encoder.vocabulary.size)
+    notes = {name: s.notes for piece in pieces for name, s in piece.network.signals.items()}
+    loop.network.restore(arrays, notes)

@@ -1,0 +1,110 @@
+"""What each Ray Train worker runs: the one loop, with a checkpoint after each period."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import ray
+
+from hedgerank.cluster import checkpoint
+from hedgerank.cluster.exchange import Workers
+from hedgerank.errors import ClusterError, HedgerankError
+from hedgerank.signals.base import Period
+from hedgerank.training.feed import Portion
+from hedgerank.training.loop import Loop, Piece
+from hedgerank.training.plan import Stretch
+from hedgerank.training.run import torch_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What every worker is told."""
+
+    stretches: list[Stretch]
+    portions: dict[int, list[Any]]  # in the object store, by the period's number
+    signals: list[str]
+    pieces: int  # of a checkpoint
+    keeper: Any
+    guarded: bool
+    threads: int
+    version: str
+
+    def feed(self, number: int, stretch: Stretch) -> Iterator[Portion]:
+        """Copies, since the object store's arrays cannot be written to."""
+        return (copy.deepcopy(ray.get(each)) for each in self.portions[number])
+
+
+def work(job: Job) -> None:
+    """Go on from the latest checkpoint. Ray Train calls this again if any worker dies."""
+    team = Workers()
+    try:
+        if others := set(team.told(version("hedgerank"))) - {job.version}:
+            raise ClusterError(
+                f"A Ray worker has hedgerank {min(others)}, and this is {job.version}. Install "
+                "one version on every node."
+            )
+        with torch_for(job.threads, "cpu"):
+            loop = _resumed(job, team)
+            loop.run(job.stretches[loop.done :])
+    except HedgerankError as fault:  # every worker has it, and a restart would meet it again
+        ray.get(job.keeper.refuse.remote(fault))
+
+
+def _resumed(job: Job, team: Workers) -> "WorkerLoop":
+    done, first, own = ray.get(job.keeper.resume.remote(team.rank))
+    shared = checkpoint.Piece.load(first)
+    network = (checkpoint.Piece.load(own) if own else shared).network
+    for name in set(network.signals) - set(job.signals[team.rank :: team.size]):
+        network.drop(name)
+    return WorkerLoop(
+        encoder=shared.encoder(),
+        network=network,
+        feed=job.feed,
+        records=shared.records,
+        guarded=job.guarded,
+        threads=job.threads,
+        team=team,
+        job=job,
+        done=done,
+    )
+
+
+@dataclass(kw_only=True)
+class WorkerLoop(Loop):
+    """The loop over this worker's share of the ranker's steps, and its own signals."""
+
+    team: Workers = field(default_factory=Workers)
+    job: Job
+    done: int  # periods of this run
+    _encoders: dict[int, checkpoint.EncoderState] = field(default_factory=dict)
+    _fault: HedgerankError | None = None
+
+    def _encode(self, number: int, stretch: Stretch) -> Iterator[Piece]:
+        """Copy the encoder as it closes a period: it is further on when that has been learned."""
+        for piece in super()._encode(number, stretch):
+            if piece.closes and self.team.rank == 0:
+                self._encoders[number] = checkpoint.state_of(self.encoder)
+            yield piece
+
+    def _each_signal(self, periods: dict[str, Period], hook: str, *arguments: Any) -> None:
+        """Hold an error until the period ends: the other workers would wait for this one."""
+        try:
+            if not self._fault:
+                super()._each_signal(periods, hook, *arguments)
+        except HedgerankError as fault:
+            self._fault = fault
+
+    def _learn(
+        self, number: int, stretch: Stretch, pieces: Iterator[Piece], tick: Callable[[int], None]
+    ) -> None:
+        team, before = self.team, self.team.sent
+        super()._learn(number, stretch, pieces, tick)
+        faults, sent = zip(*team.told((self._fault, team.sent - before)), strict=True)
+        if any(faults):
+            raise next(filter(None, faults))
+        self.done += 1
+        if team.rank < self.job.pieces:
+            piece = checkpoint.Piece(self.network, self.records, self._encoders.pop(number, None))
+            ray.get(self.job.keeper.keep.remote(self.done, team.rank, piece.dump(), sum(sent)))
