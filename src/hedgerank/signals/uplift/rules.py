@@ -76,7 +76,8 @@ def _conformal(
     """CoCo-M pools the groups; the others are calibrated in each. CoCo-F gives its quantile."""
     variant = cast("Variant", uplift.rule.removeprefix("coco-").capitalize())
     scores = estimates.models if uplift.scales_by_row else estimates.uplift
-    observed, found = trial.get("observed"), {}
+    observed = trial.get("observed")
+    found: dict[int, tuple[float, Any]] = {}
     pools = [(list(members), np.arange(len(groups)))]
     if variant[0] != "M":
         pools = [([group], rows) for group, rows in members.items()]

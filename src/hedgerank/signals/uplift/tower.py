@@ -120,7 +120,8 @@ class Tower(nn.Module):
         embeddings = nn.Parameter(self._embeddings(inputs))
         weights = [*self.parameters(), embeddings]
         optimiser, pull = Adam(weights, self.recipe.rate), 0.5 / self.recipe.prior**2 / len(taught)
-        least, best = np.inf, []
+        best: list[Tensor] = []
+        least = np.inf
         for _ in range(self.recipe.passes):
             order = taught[torch.from_numpy(rng.permutation(len(taught)))]
             batches = order.tensor_split(max(1, len(taught) // size))
