@@ -27,6 +27,7 @@ from hedgerank.logs.sources import open_sources
 
 REWARD = "@reward."
 OWN = ("@shown", "@propensity", "@position")  # the log knows these, whatever a config says
+_TIMES = (-9e12, 1e14)  # in milliseconds: the years 1684 to 5138
 _BOOKMARKS = "bookmarks/decisions"
 
 
@@ -62,7 +63,7 @@ def lessons(
             raise ConfigError("The wait applies only to a decision log, and none was given.")
         yield Lessons(log=log, candidates=candidates)
         return
-    bookmarks = dict((saved or {}).get(_BOOKMARKS, np.zeros((0, 2))).tolist())
+    bookmarks = bookmarks_in(saved or {})
     with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
         files, notes = _Files(config, Path(scratch)), []
         for folder in folders:
@@ -77,6 +78,11 @@ def lessons(
             marks={"decisions": np.array(sorted(bookmarks.items()), np.int64).reshape(-1, 2)},
             notes=notes + files.notes(),
         )
+
+
+def bookmarks_in(saved: Rows) -> dict[int, int]:
+    """How far a model with these arrays has learned each file of a decision log."""
+    return dict(saved.get(_BOOKMARKS, np.zeros((0, 2))).tolist())
 
 
 def inputs_of(column: LogColumn) -> dict[str, Use]:
@@ -114,6 +120,7 @@ class _Files:
 
     def add(self, joined: Joined) -> None:
         choices, numbers = joined.choices, joined.decision.numbers.columns()
+        self._settle_times(joined.fields, numbers)
         request = {"@time": joined.time, "@id": joined.decision.id}
         fair = bool(joined.page) and not (joined.decision.shuffled or joined.repeated)
         flipped = set(np.flatnonzero(choices["propensity"] > 0).tolist() if fair else ())
@@ -164,6 +171,15 @@ class _Files:
             for column, count in self._known.items()
             if column.outcome and not count
         ]
+
+    def _settle_times(self, rows: Sequence[Fields], numbers: Rows) -> None:
+        """Clients may spell a time in ways that cannot share a column. Use what was understood."""
+        name = self._config.log.item_created
+        if name in numbers and any(name in row for row in rows):
+            times = pl.Series(numbers[name].clip(*_TIMES), nan_to_null=True).cast(pl.Int64)
+            texts = times.cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
+            for row, text in zip(rows, texts, strict=True):
+                row.update({name: text} if name in row else {})
 
     def _keep(self, row: _Row, *, labelled: bool) -> None:
         self._rows[labelled, self._features.intersection(row.given)].append(row)

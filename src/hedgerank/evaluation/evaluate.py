@@ -1,22 +1,46 @@
-"""What `evaluate` shows: the tasks and each signal, on a log that the model has not learned."""
+"""What `evaluate` shows: the tasks, each signal and other policies, on a log not yet learned."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from hedgerank.evaluation.held_out import score_held_out
+from hedgerank.decisions.lessons import lessons
+from hedgerank.decisions.segments import is_decision_log
+from hedgerank.errors import ConfigError
+from hedgerank.evaluation.held_out import HeldOut, score_held_out
 from hedgerank.evaluation.overview import learning
+from hedgerank.evaluation.policies.compare import Comparison
+from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.tasks import task_section
-from hedgerank.features.reading import names
-from hedgerank.logs.sources import Source
-from hedgerank.results import Report
+from hedgerank.features.reading import names, open_log
+from hedgerank.results import Report, Section
 from hedgerank.scoring.scorer import Scorer
 
 
-def evaluate(scorer: Scorer, sources: Sequence[Source], *, threads: int) -> Report:
-    """A section for the tasks, one for how learning went, and one for each signal."""
-    log = score_held_out(scorer, sources, threads)
+def evaluate(scorer: Scorer, data: Any, plan: Plan, *, threads: int) -> Report:
+    """Sections for any policies in the plan, the tasks, how learning went, and each signal."""
+    config = scorer.config
+    comparison = Comparison(scorer, plan, threads) if plan else None
+    listed = list(data) if isinstance(data, list | tuple) else [data]
+    folders = [each for each in listed if is_decision_log(each)]
+    if comparison and 0 < len(folders) < len(listed):
+        raise ConfigError("Compare policies on the server's log or on other files, not on both.")
+    with lessons(config, data, saved=scorer.snapshot.arrays) as given:
+        given.require_rows()
+        sources = open_log(config, given.log)
+        if comparison and not folders:
+            more = comparison.plan.log_columns(config, sources)
+            log = score_held_out(scorer, sources, threads, comparison.features, more)
+            sections = comparison.of_log(log, sources)
+        else:
+            log = score_held_out(scorer, sources, threads)
+            sections = comparison.of_served(folders) if comparison else {}
+    where = ", ".join(map(str, folders)) if len(folders) == len(listed) else names(sources)
+    return Report(f"Model {scorer.snapshot.version} on {where}", sections | _of_model(log))
+
+
+def _of_model(log: HeldOut) -> dict[str, Section]:
     sections = (
-        {"tasks": task_section(log), "learning": learning(scorer)} if log.config.tasks else {}
+        {"tasks": task_section(log), "learning": learning(log.scorer)} if log.config.tasks else {}
     )
     for name, signal in log.config.signals.items():
         sections[name] = signal.module("checks").evaluate(name, log)
-    return Report(f"Model {scorer.snapshot.version} on {names(sources)}", sections)
+    return sections

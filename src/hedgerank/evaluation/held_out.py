@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.config.signal import LogColumn
 from hedgerank.errors import DataError, RefusedError
 from hedgerank.features.ledger import Delivery, Ledger, deliveries
 from hedgerank.features.reading import chunks_of, names, row_periods
@@ -48,10 +50,16 @@ class HeldOut:
 
 
 def score_held_out(
-    scorer: Scorer, sources: Sequence[Source], threads: int, features: Sequence[str] = ()
+    scorer: Scorer,
+    sources: Sequence[Source],
+    threads: int,
+    features: Sequence[str] = (),
+    more: Sequence[LogColumn] = (),
 ) -> HeldOut:
-    """Score a log, keeping these features too. Refuses rows that the model has learned."""
+    """Score a log, keeping these features and `more`. Refuses rows that the model has learned."""
     config, parser = scorer.config, scorer.encoder.parser
+    reader = copy(parser)
+    reader.logged = [*parser.logged, *more]
     examined = (name for signal in config.signals.values() for name in signal.examines(config))
     kept = {*config.log.ids.values(), *examined, *features}
     found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
@@ -66,9 +74,9 @@ def score_held_out(
         return source, summary, rows | _newness(scorer, rows), scored.columns
 
     parsed = (
-        (n, parser.log(chunk)) for n, chunk in chunks_of(sources, parser.require_log, "Scoring")
+        (n, reader.log(chunk)) for n, chunk in chunks_of(sources, reader.require_log, "Scoring")
     )
-    sample = _Sample(config)
+    sample = Sample(config)
     for source, summary, rows, columns in mapped(score, parsed, threads):
         for period, delivery in summary:
             found[source, period] += delivery
@@ -82,7 +90,7 @@ def score_held_out(
     return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read, late=late)
 
 
-class _Sample:
+class Sample:
     """Keeps all rows of a share of the users, and lowers the share as rows pile up."""
 
     def __init__(self, config: Config) -> None:

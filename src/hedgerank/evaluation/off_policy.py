@@ -8,7 +8,7 @@ With w = target / logged, the chances that the two policies give the logged acti
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,7 @@ Floats = NDArray[np.float64]
 WEIGHT_TOLERANCE = 0.02
 WEIGHT_STANDARD_ERRORS = 5
 FEW_REWARDS = 20
+ESTIMATORS = ("ips", "self_normalised", "doubly_robust")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,14 +48,30 @@ class PolicyValue:
     effective_units: float
     mean_weight: float
     max_weight: float
+    _sample: "_Sample" = field(repr=False, compare=False)
+    _terms: dict[str, Floats] = field(repr=False, compare=False)  # each estimate is their mean
 
     def table(self) -> pl.DataFrame:
         """A row for each estimator."""
-        rows = [
-            {"estimator": name} | asdict(getattr(self, name))
-            for name in ("ips", "self_normalised", "doubly_robust")
-        ]
+        rows = [{"estimator": name} | asdict(getattr(self, name)) for name in ESTIMATORS]
         return pl.DataFrame(rows, schema_overrides={"note": pl.String})
+
+    def minus(self, other: "PolicyValue", estimator: str = "doubly_robust") -> Estimate:
+        """The paired difference from another policy that was estimated on the same rows."""
+        ours, theirs = self._sample, other._sample
+        if not np.array_equal(ours.units, theirs.units):
+            raise DataError("A paired difference needs two estimates from the same rows.")
+        if estimator not in self._terms or estimator not in other._terms:
+            return _NO_MODEL
+        terms = self._terms[estimator] - other._terms[estimator]
+        apart = np.abs(ours.weights * ours.reward - theirs.weights * theirs.reward)
+        if not apart.any():
+            note = "No logged reward tells the two policies apart: no interval."
+            return Estimate(value=ours.mean(terms), low=math.nan, high=math.nan, note=note)
+        return ours.interval(terms, evidence=apart)
+
+
+_NO_MODEL = Estimate(value=math.nan, low=math.nan, high=math.nan, note="No reward model.")
 
 
 def policy_value(
@@ -65,6 +82,7 @@ def policy_value(
     predicted: ArrayLike | None = None,
     expected: ArrayLike | None = None,
     unit: ArrayLike | None = None,
+    weight: ArrayLike = 1.0,
     unsupported: ArrayLike = 0.0,
     confidence: float = 0.95,
     min_effective: float = 100,
@@ -78,6 +96,7 @@ def policy_value(
         predicted: A model's reward for that action. The model must not have learned these rows.
         expected: The same model's reward, averaged over the target policy's actions.
         unit: Ids of rows that are not independent (a user, a request); intervals allow for it.
+        weight: How many rows each stands for, in a log that was thinned.
         unsupported: The target's chance of an action that the logging policy never takes.
         confidence: The intervals' level.
         min_effective: The smallest effective sample size, in units, that is not refused.
@@ -95,25 +114,33 @@ def policy_value(
     earned = _checked("reward", reward, rows)
     chance = _checked("logged", logged, rows, within=(np.finfo(float).tiny, 1))
     weights = _checked("target", target, rows, within=(0, 1)) / chance
-    sample = _Sample(weights, earned, _numbered(unit, rows), confidence)
+    counts = _checked("weight", weight, rows)
+    if counts.min() <= 0:
+        raise DataError("Each row's weight must be above 0. Leave out the rows with none.")
+    sample = _Sample(weights, earned, _numbered(unit, rows), counts / counts.mean(), confidence)
     _require_cover(sample, _checked("unsupported", unsupported, rows, within=(0, 1)), min_effective)
 
-    mean_weight = float(weights.mean())
-    normalised = float(weights @ earned / weights.sum())
-    if predicted is None or expected is None:
-        robust = Estimate(value=math.nan, low=math.nan, high=math.nan, note="No reward model.")
-    else:
+    mean_weight = sample.mean(weights)
+    normalised = sample.mean(weights * earned) / mean_weight
+    terms = {
+        "ips": weights * earned,
+        "self_normalised": normalised + weights * (earned - normalised) / mean_weight,
+    }
+    if predicted is not None and expected is not None:
         surprise = earned - _checked("predicted", predicted, rows)
-        robust = sample.estimate(_checked("expected", expected, rows) + weights * surprise)
+        terms["doubly_robust"] = _checked("expected", expected, rows) + weights * surprise
     return PolicyValue(
-        ips=sample.estimate(weights * earned),
-        self_normalised=sample.estimate(normalised + weights * (earned - normalised) / mean_weight),
-        doubly_robust=robust,
+        **{
+            name: sample.estimate(terms[name]) if name in terms else _NO_MODEL
+            for name in ESTIMATORS
+        },
         rows=rows,
-        effective_rows=effective_size(weights),
+        effective_rows=effective_size(weights * sample.counts),
         effective_units=effective_size(sample.by_unit(weights)),
         mean_weight=mean_weight,
         max_weight=float(weights.max()),
+        _sample=sample,
+        _terms=terms,
     )
 
 
@@ -127,21 +154,29 @@ class _Sample:
     weights: Floats
     reward: Floats
     units: NDArray[np.intp]
+    counts: Floats  # how many rows each stands for; 1 on average
     confidence: float
 
+    def mean(self, values: Floats) -> float:
+        return float((values * self.counts).mean())
+
     def by_unit(self, values: Floats) -> Floats:
-        return np.bincount(self.units, values).astype(np.float64, copy=False)
+        return np.bincount(self.units, values * self.counts).astype(np.float64, copy=False)
 
     def standard_error(self, terms: Floats) -> float:
         """Of the mean of `terms`, with rows of one unit free to be correlated."""
-        sums = self.by_unit(terms - terms.mean())
+        sums = self.by_unit(terms - self.mean(terms))
         return math.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(terms)
 
     def estimate(self, terms: Floats) -> Estimate:
-        value = float(terms.mean())
         if np.ptp(self.reward[self.weights > 0]) == 0:
             note = "Every action that the policy would take had the same reward: no interval."
-            return Estimate(value=value, low=math.nan, high=math.nan, note=note)
+            return Estimate(value=self.mean(terms), low=math.nan, high=math.nan, note=note)
+        return self.interval(terms, evidence=np.abs(self.weights * self.reward))
+
+    def interval(self, terms: Floats, *, evidence: Floats) -> Estimate:
+        """Around the mean of `terms`. `evidence` is the size of each row's reward in them."""
+        value = self.mean(terms)
         # A few heavy units make the standard error itself noisy: Satterthwaite's freedom.
         sums = self.by_unit(terms - value)
         freedom = effective_size(sums**2)
@@ -150,7 +185,7 @@ class _Sample:
         skew = float((sums**3).sum() / (sums @ sums) ** 1.5) if sums.any() else 0.0
         lean = skew * (2 * float(special.ndtri((1 + self.confidence) / 2)) ** 2 + 1) / 6
         error = self.standard_error(terms)
-        rewards = effective_size(self.by_unit(np.abs(self.weights * self.reward)))
+        rewards = effective_size(self.by_unit(evidence))
         thin = f"Rests on about {rewards:.0f} rewards: the interval may be too narrow."
         return Estimate(
             value=value,
@@ -173,7 +208,7 @@ def _require_cover(sample: _Sample, unsupported: Floats, min_effective: float) -
             f"The log does not cover the policy: its {len(sample.weights):,} rows have an "
             f"effective sample size of {size:.1f}, and {needed:g} is needed. {advice}"
         )
-    mean = sample.weights.mean()
+    mean = sample.mean(sample.weights)
     noise = WEIGHT_STANDARD_ERRORS * sample.standard_error(sample.weights)
     if abs(mean - 1) > max(noise, WEIGHT_TOLERANCE):
         raise RefusedError(

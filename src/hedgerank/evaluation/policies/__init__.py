@@ -1,0 +1,1 @@
+"""Comparing policies offline: what each would show, and what each would earn."""

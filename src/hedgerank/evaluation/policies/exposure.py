@@ -1,0 +1,167 @@
+"""How the top places shift between policies: by length, item age, category and activity."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from hedgerank.config import Config
+from hedgerank.evaluation.policies.lists import find
+from hedgerank.evaluation.policies.plan import OWN, Plan
+from hedgerank.logs.rows import Array, Rows
+from hedgerank.results import Chart, Section
+
+_AGES = np.array([2, 7, 30])  # in days
+_CATEGORIES = 12
+_KEYS = ["by", "bucket", "policy"]
+_TITLES = {"length": "length", "item_age": "item age", "category": "category"}
+
+
+class Exposure:
+    """Counts each policy's top places, a piece of the requests at a time."""
+
+    def __init__(self, config: Config, plan: Plan, sample: Rows) -> None:
+        """The buckets come from a `sample` of the candidates."""
+        self._plan, self._facts = plan, config.facts
+        self._tasks = [task for task in config.tasks if task in sample]
+        self._tallies: list[pl.DataFrame] = []
+        self._edges: dict[str, tuple[str, Array]] = {}
+        if plan.length and len(known := sample[plan.length][np.isfinite(sample[plan.length])]):
+            fifths = [float(f"{edge:.2g}") for edge in np.quantile(known, [0.2, 0.4, 0.6, 0.8])]
+            self._edges["length"] = plan.length, np.unique(fifths)
+        if "item.age" in self._facts:
+            self._edges["item_age"] = "item.age", _AGES
+        if plan.category:
+            keys, sizes = np.unique(categories(sample[plan.category]), return_counts=True)
+            self._common = np.sort(keys[np.argsort(-sizes, kind="stable")[:_CATEGORIES]])
+
+    def add(self, rows: Rows, shown: Mapping[str, Array]) -> None:
+        """`shown` has for each policy the indices of the candidates in its top places."""
+        usual = np.zeros(len(rows["@list"]), bool)
+        usual[shown[OWN]] = True
+        buckets = dict(self._buckets(rows))
+        for policy, top in shown.items():
+            sums = {"views": np.ones(len(top)), "swapped": ~usual[top]}
+            sums |= {f"predicted_{task}": rows[task][top] for task in self._tasks}
+            frame = pl.DataFrame(sums).cast(pl.Float64).fill_nan(0)
+            for by, bucket in buckets.items():
+                tally = frame.group_by(pl.Series("bucket", bucket[top], pl.Int64)).sum()
+                self._tallies.append(tally.with_columns(by=pl.lit(by), policy=pl.lit(policy)))
+
+    def section(
+        self, policies: list[str], findings: list[str], spell: Callable[[Array], list[str]]
+    ) -> Section:
+        """`spell` gives the names of categories."""
+        counted = pl.concat(self._tallies).group_by(_KEYS).sum()
+        every = counted.select("by", "bucket").unique().sort("by", "bucket")
+        every = every.join(pl.DataFrame({"policy": policies}), how="cross")
+        tally = every.join(counted, _KEYS, "left", maintain_order="left").fill_null(0)
+        labels = {"all": ["all"], "activity": ["low", "high"]}
+        labels |= {by: _ranges(edges) for by, (_, edges) in self._edges.items()}
+        if self._plan.category:
+            labels["category"] = [*spell(self._common), "(others)"]
+        tables = {}
+        for by, names in labels.items():
+            part = tally.filter(by=by)
+            named = pl.Series(by, names).gather(part["bucket"])
+            if not part.is_empty():
+                tables[by] = part.select(named, "policy", *self._figures(by))
+        tables = {"overall": tables.pop("all").drop("all"), **tables}
+        charts = [
+            Chart(
+                title=f"Share of the top places by {title} (%)",
+                table=by,
+                x=by,
+                y=("share_pct",),
+                series=("policy",),
+                kind="bar",
+            )
+            for by, title in _TITLES.items()
+            if by in tables
+        ]
+        findings = [
+            *findings,
+            *(_shift(policy, tables) for policy in policies[1:]),
+            self._columns(),
+        ]
+        return Section(
+            title="What each policy shows", findings=findings, tables=tables, charts=charts
+        )
+
+    def _buckets(self, rows: Rows) -> Iterator[tuple[str, Array]]:
+        yield "all", np.zeros(len(rows["@list"]), np.int64)
+        for by, (name, edges) in self._edges.items():
+            bucket = np.searchsorted(edges, rows[name], side="right")
+            yield by, np.where(np.isfinite(rows[name]), bucket, len(edges) + 1)
+        if self._plan.category:
+            place, common = find(categories(rows[self._plan.category]), self._common)
+            yield "category", np.where(common, place, len(self._common))
+        if "activity" in self._facts:
+            yield "activity", (rows["activity"] == "high").astype(np.int64)
+
+    def _figures(self, by: str) -> list[pl.Expr]:
+        views = pl.col("views")
+        if by not in _TITLES:  # every request has its places, so what fills them is what can move
+            means = [pl.col(f"predicted_{task}") / views for task in self._tasks]
+            return [
+                views.cast(pl.Int64),
+                (100 * pl.col("swapped") / views).alias("swapped_pct"),
+                *means,
+            ]
+        figures = [
+            (100 * views / views.sum().over("policy")).alias("share_pct"),
+            _lift("views").alias("views_lift_pct"),
+        ]
+        note = pl.when(_lift("views").is_nan()).then(pl.lit(f'"{OWN}" shows none of these.'))
+        if by == "length" and self._plan.watch in self._tasks:
+            watch, still = _lift(f"predicted_{self._plan.watch}"), _lift("views") == 0
+            ratio = pl.when(still).then(np.nan).otherwise(watch / _lift("views"))
+            figures += [watch.alias("watch_lift_pct"), ratio.alias("efficiency")]
+            note = note.when(still).then(pl.lit("Views are the same, so there is no ratio."))  # type: ignore[assignment]
+        return [*figures, note.alias("note")]
+
+    def _columns(self) -> str:
+        plan = self._plan
+        roles = {"length": plan.length, "category": plan.category, "watch": plan.watch}
+        used = ", ".join(f'{role} is "{name}"' for role, name in roles.items() if name)
+        unused = " or ".join(f"`{role}`" for role, name in roles.items() if not name)
+        sentences = [
+            f"Here {used}." if used else "",
+            f"Name {unused} for more." if unused else "",
+            "Predicted figures are the model's belief, and no evidence of a gain.",
+        ]
+        return " ".join(filter(None, sentences))
+
+
+def categories(column: Array) -> Array:
+    """One key for each row: of tags, the first."""
+    return column if column.ndim == 1 else column[:, 0]
+
+
+def _lift(name: str) -> pl.Expr:
+    """Percent above the model's own policy, which is first in each bucket."""
+    base = pl.first(name).over("bucket")
+    return pl.when(base > 0).then(100 * (pl.col(name) / base - 1)).otherwise(np.nan)
+
+
+def _ranges(edges: Array) -> list[str]:
+    marks = [f"{edge:,.12g}" for edge in edges]
+    between = [f"{low} to {high}" for low, high in pairwise(marks)]
+    return [f"under {marks[0]}", *between, f"{marks[-1]} and over", "unknown"]
+
+
+def _shift(policy: str, tables: Mapping[str, pl.DataFrame]) -> str:
+    swapped = tables["overall"].filter(policy=policy)["swapped_pct"].item()
+    if swapped == 0:
+        return f'"{policy}" shows nothing that "{OWN}" does not.'
+    moves = []
+    for by, title in ((by, title) for by, title in _TITLES.items() if by in tables):
+        before, after = (tables[by].filter(policy=name) for name in (OWN, policy))
+        row = int(np.argmax((after["share_pct"] - before["share_pct"]).to_numpy()))
+        shares = f"{before['share_pct'][row]:.1f}% to {after['share_pct'][row]:.1f}%"
+        moves.append(f'{title} "{after[by][row]}" from {shares}')
+    gains = f" The largest gains in share: {'; '.join(moves)}." if moves else ""
+    return (
+        f'"{policy}" fills {swapped:.1f}% of its places with items that "{OWN}" leaves out.{gains}'
+    )
