@@ -105,7 +105,7 @@ def _lift_ratio(
         growth = treatment.mean(axis=1, keepdims=True) / base
         lifts = growth[:, 0] - 1
         noise = sum(np.cov(x / base) / x.shape[1] for x in (treatment, control * growth))
-        low, high = _fieller(lifts, np.asarray(noise), experiment.plan.alpha)
+        low, high = fieller(lifts, np.asarray(noise), experiment.plan.alpha)
         if math.isnan(low):
             note = f"The change in {list(sums)[1]} could be zero, so the ratio has no bounds."
     named = {f"{name}_lift_pct": 100 * float(lift) for name, lift in zip(sums, lifts, strict=True)}
@@ -113,7 +113,7 @@ def _lift_ratio(
     return named | {"efficiency": ratio, "low": low, "high": high, "note": note}
 
 
-def _fieller(means: Floats, covariance: Floats, alpha: float) -> tuple[float, float]:
+def fieller(means: Floats, covariance: Floats, alpha: float) -> tuple[float, float]:
     """The r for which `means[0] - r * means[1]` is within noise of zero; NaN if unbounded."""
     (c, b), (_, a) = np.outer(means, means) - special.ndtri(alpha / 2) ** 2 * covariance
     if a <= 0:
