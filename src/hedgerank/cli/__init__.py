@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from hedgerank.cli import ab, demo, learning, serving, using
+from hedgerank.cli import ab, demo, learning, serving, simulate, using
 from hedgerank.errors import HedgerankError
 
 app = App(
@@ -28,6 +28,7 @@ _COMMANDS: list[Callable[..., None]] = [
     learning.rollback,
     serving.export,
     ab.ab,
+    simulate.simulate,
 ]
 for place, command in enumerate(_COMMANDS):
     app.command(command, sort_key=place)

@@ -36,7 +36,7 @@ class SearchPage(World):
         seed: int = 0,
     ) -> None:
         check_range(0, 1, withheld=withheld)
-        self._withheld, self._harmful = withheld, harmful
+        self.withheld, self._harmful = withheld, harmful
         self._shoppers: Traits = {}
         super().__init__(
             users=users, new_users_per_day=new_users_per_day, rows_per_request=SLOTS, seed=seed
@@ -83,14 +83,14 @@ class SearchPage(World):
         request = self._requests["request_id"].to_numpy()
         widget = self._deal(request)[:, :, 0].ravel()
         request, slot = request.repeat(SLOTS), np.tile(np.arange(SLOTS), len(request))
-        is_shown = self._chance.uniform("withhold", request * SLOTS + slot) >= self._withheld
+        is_shown = self._chance.uniform("withhold", request * SLOTS + slot) >= self.withheld
         return pl.DataFrame(
             {
                 "request_id": request,
                 "slot": slot,
                 "widget": named(WIDGETS, widget),
                 "is_shown": is_shown.astype(np.int64),
-                "propensity": np.full(len(slot), 1.0 - self._withheld),
+                "propensity": np.full(len(slot), 1.0 - self.withheld),
             }
         )
 

@@ -38,7 +38,7 @@ class VideoPlatform(World):
         check_range(1, candidates, top=top)
         check_range(0, 1, shuffled=shuffled, personal_length_effect=personal_length_effect)
         check_range(0, new_items_per_day=new_items_per_day, seed=seed)
-        self._candidates, self._top, self._shuffled = candidates, top, shuffled
+        self._candidates, self.top, self._shuffled = candidates, top, shuffled
         self._first_items = items
         self._new_items = round(items / 50) if new_items_per_day is None else new_items_per_day
         self._catalogue = Catalogue(
@@ -81,12 +81,12 @@ class VideoPlatform(World):
 
     def logging_policy(self) -> pl.DataFrame:
         request, user, _ = self._requests.to_numpy().T
-        video, chance = self._retrieval.rank(request, user, top=self._top, shuffled=self._shuffled)
+        video, chance = self._retrieval.rank(request, user, top=self.top, shuffled=self._shuffled)
         return pl.DataFrame(
             {
-                "request_id": request.repeat(self._top),
+                "request_id": request.repeat(self.top),
                 "video_id": video.ravel(),
-                "position": np.tile(np.arange(self._top), len(request)),
+                "position": np.tile(np.arange(self.top), len(request)),
                 "propensity": chance.ravel(),
             }
         )

@@ -30,7 +30,7 @@ class World(ABC):
     ) -> None:
         check_range(1, MAX_USERS // 2, users=users)
         check_range(0, new_users_per_day=new_users_per_day, seed=seed)
-        self.day = 0
+        self.day, self.seed = 0, seed
         self._chance = Chance(seed)
         self._audience = Audience(self._chance)
         self._new_users = round(users / 200) if new_users_per_day is None else new_users_per_day
