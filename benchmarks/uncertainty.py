@@ -19,6 +19,7 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+import torch
 
 import hedgerank
 from benchmarks import datasets, harness, logs
@@ -81,13 +82,12 @@ def starts(options: argparse.Namespace) -> None:
         for start in map(float, values):
             with patch.object(prior, "start", start):
                 scored = fitted(split, prior=name).score(split.test)
-            noise = scored["click"] * (1 - scored["click"])
-            first = (
-                (1 + np.exp(start)) / noise.median()
-                if name == "repeats"
-                else 2 + 2 * np.logaddexp(0, start)
+            chance, learned = (
+                torch.tensor(scored[n].to_numpy()) for n in ("click", "click.prior_variance")
             )
-            last = (noise / scored["click.prior_variance"] - 1).median()
+            noise, outputs = chance * (1 - chance), torch.full((2, len(chance)), start)
+            variances = prior("binary").variance(outputs, chance, noise), learned
+            first, last = (float((noise / each - 1).median()) for each in variances)
             rows.append({"prior": name, "α + β at the start": first, "at the end": last})
     show("KuaiRand clicks: median α + β, taking the prior's mean to be p", pl.DataFrame(rows))
 

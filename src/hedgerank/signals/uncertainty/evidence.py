@@ -45,7 +45,7 @@ class Evidence(nn.Module):
                 precision = group.precision(a / (1 + b * evidence) + c)
                 terms = group.pairs, group.shared, group.pairs * evidence
                 bins = before + [np.bincount(which, precision * t, len(_EDGES) + 1) for t in terms]
-                curve = fit_curve(*bins)
+                curve = list(fit_curve(*bins))
             self.bins[role], self.curves[role] = torch.from_numpy(bins), torch.tensor(curve)
 
 

@@ -71,7 +71,7 @@ class UncertaintySignal(Signal):
         self.notes["left_out"] = self.left_out()
 
     def left_out(self) -> dict[str, str]:
-        left_out = {}
+        left_out: dict[str, str] = {}
         for task, (estimates, thresholds) in self.tasks.items():
             reasons = estimates.left_out()
             left_out |= {f"{task}.{n}": why for n, why in reasons.items() if n not in BASELINES}
@@ -85,7 +85,8 @@ class UncertaintySignal(Signal):
         return left_out
 
     def forward(self, view: View) -> dict[str, Tensor]:
-        columns, activity, left_out = {}, view.facts[:, _ACTIVITY], self.left_out()
+        columns: dict[str, Tensor] = {}
+        activity, left_out = view.facts[:, _ACTIVITY], self.left_out()
         for task, values in self._estimate(view).items():
             estimates, thresholds = self.tasks[task]
             limits = thresholds(view.links[:, estimates.index], activity)

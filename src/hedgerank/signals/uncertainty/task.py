@@ -81,8 +81,8 @@ class Estimates(nn.Module):
         errors = Residuals.of(self.kind, labels, means, weight, unit)
         first = originals(ids, sample["@time"][rows] if "@time" in sample else None, means)
         groups = [errors.by(column * first) for column in ids.T]
-        self.rows += len(rows)
-        self.repeated += torch.tensor([len(group) for group in groups]).to(self.repeated)
+        self.rows.add_(len(rows))
+        self.repeated.add_(torch.tensor([len(group) for group in groups]).to(self.repeated))
         kept = float(np.exp(-len(rows) / min(_MEMORY, int(self.rows) / 3)))
         if self.evidence:
             self.evidence.learn(groups, self._seen(honest).cpu().numpy()[:, rows], kept)
@@ -102,11 +102,8 @@ class Estimates(nn.Module):
             inputs = [values[chosen] for values in self._inputs(honest)]
             targets = {name: torch.from_numpy(c).to(self.unit) for name, c in columns.items()}
             self.heads.settle(inputs, targets, kept)
-            self.heads.learn(
-                inputs,
-                targets,
-                table and (table, {name: sample[name][chosen] for name in ("slots", "tags")}),
-            )
+            slots = {name: sample[name][chosen] for name in ("slots", "tags")}
+            self.heads.learn(inputs, targets, (table, slots) if table else None)
 
     def record(self, batch: Rows, all_links: Tensor) -> None:
         """Add rows that have been learned to the information on their users and items."""
@@ -170,7 +167,7 @@ class Estimates(nn.Module):
         return view.tables[self.seen_name].flatten(1).T
 
     def _inputs(self, view: View) -> list[Tensor]:
-        link = view.links[:, self.index, None] - self.centre
+        link = view.links[:, self.index] - self.centre
         link = link / (float(self.unit) or 1.0) if self.kind == "real" else link
         if view.crossed is not None and view.hidden is not None:
             features = [view.crossed, view.hidden]
@@ -178,4 +175,5 @@ class Estimates(nn.Module):
             features = [embedded.flatten(1), view.numbers]
         else:
             features = [view.numbers]
-        return [*(each for each in features if each.shape[1]), link.clamp(-_FARTHEST, _FARTHEST)]
+        features.append(link.clamp(-_FARTHEST, _FARTHEST)[:, None])
+        return [each for each in features if each.shape[1]]
