@@ -26,8 +26,9 @@ SMALL = {"users": 1500, "items": 500, "candidates": 12, "top": 4, "shuffled": 0.
 def fitted(world: VideoPlatform, days: int = 7) -> hedgerank.Model:
     """The demo's model, on the world's next days."""
     config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
-    for key in ("path", "users", "items"):
+    for key in ("path", "candidates", "users", "items"):
         del config["log"][key]
+    del config["uncertainty"], config["debias"]
     config["policy"] = {"value": {"click": 1.0}}
     log = world.log(days)
     return hedgerank.fit(config, log, users=world.users(), items=world.items(), threads=1)

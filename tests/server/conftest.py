@@ -30,8 +30,9 @@ def video():
     """A world after two thin days, and a model of them with two signals. Change neither."""
     world = VideoPlatform(users=250, items=200, candidates=30, seed=3)
     config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
-    for key in ("path", "users", "items"):
+    for key in ("path", "candidates", "users", "items"):
         del config["log"][key]
+    config["policy"]["steps"] = [s for s in config["policy"]["steps"] if s["do"] == "limit"]
     config["uncertainty"] = {"tasks": ["click"]}
     config["debias"] = {"fair": {"task": "watch", "given": ["duration_ms"]}}
     config["policy"]["steps"] += [{"do": "filter", "signal": "fair.z", "below": -1.5}]
@@ -45,7 +46,7 @@ def search():
     """A search page, and a model that suppresses every widget whose uplift is below zero."""
     world = SearchPage(users=300, withheld=0.5, seed=1)
     config = {
-        "log": {"time": "time_ms", "user": "user_id", "item": "widget", "request": "request_id"},
+        "log": {"time": "time_ms", "user": "user_id", "item": "widget"},
         "features": {"categorical": ["slot", "query"]},
         "tasks": {"click": {"label": "is_click"}},
         "uplift": {

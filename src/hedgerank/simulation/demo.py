@@ -1,7 +1,7 @@
 """The whole job on simulated data, leaving every file for the user to try commands on."""
 
 import shutil
-from importlib.resources import files
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -9,24 +9,64 @@ import polars as pl
 from hedgerank.errors import ConfigError
 from hedgerank.logs.writing import write_table
 from hedgerank.model import fit
+from hedgerank.progress import progress
 from hedgerank.report.page import write_page
 from hedgerank.results import Report, Section
+from hedgerank.simulation.closed_loop import simulate
+from hedgerank.simulation.search import SearchPage
 from hedgerank.simulation.video import VideoPlatform
 
 _DAYS = 14
 _MARKER = ".hedgerank-demo"
+_CONFIGS = {
+    "demo.toml": "hedgerank.toml",
+    "demo-search.toml": "search/hedgerank.toml",
+    "demo-experiment.toml": "experiment.toml",
+}
+_HEADLINES = {"tasks": "click", "uncertainty": "risky", "fair_watch": "duration_ms:"}
 
 
 def run_demo(folder: Path) -> Report:
-    """Simulate two weeks, fit on them, and evaluate and rank on the days after."""
+    """Rank videos with uncertainty and debiasing, suppress widgets, and try the policy live."""
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARKER).exists():
         raise ConfigError(f"{folder} holds other files. Give the demo a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "search").mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
+    for name, place in _CONFIGS.items():
+        shutil.copyfile(Path(__file__).with_name(name), folder / place)
+    sections: dict[str, Section] = {}
+    with progress("Simulating, fitting and evaluating") as show:
+        for done, part in enumerate((_feed, _search, _closed_loop), 1):
+            sections |= part(folder)
+            show(done / 4)
+        report = Report("Three signals on a simulated video feed and search page", sections)
+        write_page(report, folder / "report.html")
+    return report
+
+
+def summary(report: Report) -> Report:
+    """The demo's main findings and two small tables, for a terminal."""
+    findings = report["ranking"].findings[:1]
+    for name, word in _HEADLINES.items():
+        told = [finding for finding in report[name].findings if word in finding]
+        findings += [f"{report[name].title.split(':')[0]}: {finding}" for finding in told[:1]]
+    sections = {
+        "feed": Section(
+            title="Video feed",
+            findings=findings,
+            tables={"truth": report["ranking"].tables["truth"]},
+        ),
+        "search": Section(title="Search page", findings=report["uplift"].findings[:1]),
+        "lifts": report["lifts"],
+    }
+    return Report(report.title, sections)
+
+
+def _feed(folder: Path) -> dict[str, Section]:
     world = VideoPlatform(seed=0)
-    world.write(folder, _DAYS)
-    write_table([world.items()], folder / "items.csv")
-    shutil.copyfile(str(files(__package__) / "demo.toml"), folder / "hedgerank.toml")
+    world.write(folder, _DAYS - 1)
+    write_table([world.requests()], folder / "logged-candidates.csv")
+    world.write(folder, 1)
     candidates = world.requests()
     write_table([candidates], folder / "candidates.csv")
     write_table([world.log(1)], folder / "test.csv")
@@ -35,11 +75,42 @@ def run_demo(folder: Path) -> Report:
     model.save(folder / "model")
     ranked = model.rank(candidates, top=10, explain=True)
     write_table([ranked], folder / "ranked.csv")
-    evaluation = model.evaluate(folder / "test.csv")
-    sections = {"ranking": _against_truth(world, candidates, ranked), **evaluation.sections}
-    report = Report("hedgerank on a simulated video platform", sections)
-    write_page(report, folder / "report.html")
-    return report
+    found = model.evaluate(folder / "test.csv").sections
+    first = {"ranking": _against_truth(world, candidates, ranked), "learning": found["learning"]}
+    return first | found
+
+
+def _search(folder: Path) -> dict[str, Section]:
+    world, folder = SearchPage(withheld=0.5, seed=0), folder / "search"
+    world.write(folder, _DAYS, file_format="parquet")
+    write_table([later := world.log(7)], folder / "test.parquet")
+    model = fit(folder / "hedgerank.toml")
+    model.save(folder / "model")
+    section = model.evaluate(folder / "test.parquet")["uplift"]
+
+    rows, effect = world.truth(model.score(later)), pl.col("true_uplift_purchased")
+    share, gain, best = rows.select(
+        pl.mean("uplift.suppress"),
+        gain=-effect.filter("uplift.suppress").sum(),
+        best=-effect.clip(upper_bound=0).sum(),
+    ).row(0)
+    finding = (
+        f"The certified rule withholds {share:.0%} of widgets. By the simulator's truth, that wins "
+        f"back {gain / best:.0%} of the purchases that harmful widgets cost."
+    )
+    findings = [finding, *section.findings]
+    return {"uplift": replace(section, title="Uplift on the search page", findings=findings)}
+
+
+def _closed_loop(folder: Path) -> dict[str, Section]:
+    found = simulate(folder / "experiment.toml")
+    lifts, daily = found["lifts"], found["daily"]
+    table = lifts.tables["lifts"].drop("arm")
+    return {
+        "lifts": replace(lifts, title="The policy in a closed loop", tables={"lifts": table}),
+        "daily": replace(daily, title="Cumulative lift"),
+        "about": replace(found["about"], title="About the closed loop"),
+    }
 
 
 def _against_truth(world: VideoPlatform, candidates: pl.DataFrame, ranked: pl.DataFrame) -> Section:
@@ -54,7 +125,8 @@ def _against_truth(world: VideoPlatform, candidates: pl.DataFrame, ranked: pl.Da
         f"and one in hedgerank's top 10 {ours:.0%}."
     )
     first = ranked.filter(pl.col("request_id") == pl.first("request_id"))
-    shown = first.select("rank", pl.col("video_id").cast(str), "score", "click", "like", "watch")
+    signals = "score", "click", "like", "watch", "click.link_sd", "click.risky", "fair_watch.z"
+    shown = first.select("rank", pl.col("video_id").cast(str), *signals)
     return Section(
         title="Ranking", findings=[finding], tables={"truth": table, "one_request": shown}
     )
