@@ -160,7 +160,8 @@ def _shift(policy: str, tables: Mapping[str, pl.DataFrame]) -> str:
         before, after = (tables[by].filter(policy=name) for name in (OWN, policy))
         row = int(np.argmax((after["share_pct"] - before["share_pct"]).to_numpy()))
         shares = f"{before['share_pct'][row]:.1f}% to {after['share_pct'][row]:.1f}%"
-        moves.append(f'{title} "{after[by][row]}" from {shares}')
+        if after["share_pct"][row] > before["share_pct"][row]:
+            moves.append(f'{title} "{after[by][row]}" from {shares}')
     gains = f" The largest gains in share: {'; '.join(moves)}." if moves else ""
     return (
         f'"{policy}" fills {swapped:.1f}% of its places with items that "{OWN}" leaves out.{gains}'

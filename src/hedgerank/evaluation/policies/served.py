@@ -60,7 +60,7 @@ class Served:
     def _add(self, joined: Joined) -> None:
         self._requests += 1
         self._tally["dropped"] += joined.decision.kept < joined.decision.candidates
-        numbers = joined.decision.numbers.columns()
+        numbers, user = joined.decision.numbers.columns(), self._parser.config.log.user or ""
         place, chance = joined.choices["returned_at"], joined.choices["position_chance"]
         for fields in joined.fields:  # apart by the features given, so that the rest is looked up
             given = self._features.intersection(fields)
@@ -68,7 +68,7 @@ class Served:
         for row in np.flatnonzero(place >= 0).tolist():
             known = {name: float(column[row]) for name, column in numbers.items()}
             report = known | joined.fields[row] | joined.page | joined.seen.get(row, {})
-            ids = self._requests, joined.user, joined.item(row)
+            ids = self._requests, joined.fields[row].get(user), joined.item(row)
             self._places.append((*ids, place[row], chance[row], row in joined.seen, report))
         self._held += len(joined.fields)
         if self._held >= BATCH_ROWS:

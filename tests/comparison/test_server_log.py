@@ -1,0 +1,57 @@
+"""Policies compared on what the server logged."""
+
+from itertools import count
+
+import polars as pl
+import pytest
+from starlette.testclient import TestClient
+
+import hedgerank
+from benchmarks.off_policy import OTHER
+from hedgerank.decisions.journal import prepare
+from hedgerank.errors import RefusedError
+from hedgerank.server.app import Worker
+from hedgerank.server.options import Options
+
+LONG_AGO = 1_736_100_000
+
+
+def serve(video, folder, requests, **serving):
+    """Users click the even ids, and see only the first two of three. Returns their requests."""
+    hedgerank.Model(video.model.scorer.snapshot).save(folder / "model")
+    prepare(folder / "log")
+    ticks = count()
+    options = Options(
+        model=folder / "model",
+        log=folder / "log",
+        settings={"serving": serving},
+        poll_seconds=3600,
+        clock=lambda: LONG_AGO + next(ticks) / 1000,
+    )
+    asked = pl.DataFrame({"user_id": range(requests)}).join(
+        pl.DataFrame({"video_id": range(4), "source": "popular"}), how="cross"
+    )
+    with TestClient(Worker(options).app) as client:
+        for user in range(requests):
+            body = {"user": user, "candidates": [0, 1, 2, 3], "context": {"source": "popular"}}
+            answer = client.post("/rank", json=body | {"top": 3}).json()
+            seen = [{"item": e["item"], "is_click": 1 - e["item"] % 2} for e in answer["items"][:2]]
+            client.post("/feedback", json={"id": answer["id"], "items": seen}).raise_for_status()
+    return asked
+
+
+def test_the_servers_shuffles_estimate_another_policy(video, tmp_path):
+    asked = serve(video, tmp_path, 300, shuffle=1, sample=1)
+    report = video.model.evaluate(tmp_path / "log", policies={"other": OTHER}, threads=1)
+    seen = video.model.rank(asked, policy=OTHER, top=2)
+    truth = (seen["video_id"] % 2 == 0).sum() / (3 * 300)
+    found = report["policy.reward"].tables["estimates"].filter(policy="other")
+    # The server draws unseeded: five standard errors, so that chance never fails this.
+    assert ((found["value"] - truth).abs() < 1.25 * (found["high"] - found["low"])).all()
+    assert (found["high"] - found["low"]).max() < 0.3
+
+
+def test_a_log_without_all_candidates_is_refused(video, tmp_path):
+    serve(video, tmp_path, 5, shuffle=1, sample=0)
+    with pytest.raises(RefusedError, match="set `sample = 1`"):
+        video.model.evaluate(tmp_path / "log", policies=[OTHER], threads=1)
