@@ -13,6 +13,14 @@ from hedgerank.signals.uncertainty.measures import NOISE, Sample
 
 _CHARTS = (
     Chart(
+        title="Risk-coverage: mean squared error of the surest rows",
+        table="deciles",
+        x="coverage",
+        y=("risk",),
+        series=("estimate",),
+        panels="task",
+    ),
+    Chart(
         title="Squared error by decile of each estimate",
         table="deciles",
         x="decile",

@@ -91,6 +91,8 @@ class Sample:
         return [
             {"estimate": name, "decile": int(n) + 1}
             | {"mean": total[n] / weight[n], "squared_error": error[n] / weight[n]}
+            | {"coverage": weight[: n + 1].sum() / weight.sum()}
+            | {"risk": error[: n + 1].sum() / weight[: n + 1].sum()}
             for n in np.flatnonzero(weight)
         ]
 
