@@ -60,10 +60,12 @@ def evaluate(name: str, log: HeldOut) -> Section:
     }
     tables = {key: table for key, table in tables.items() if table.height}
     charts = [
-        Chart(
-            title=title, table="curves", x="value", y=(ours, f"observed_{ours}"), panels="feature"
+        Chart(title=title, table="curves", x="value", y=y, panels="feature")
+        for title, y in (
+            ("Bias before and after, in standard deviations", ("before", "after")),
+            ("Mean of the prediction", ("mean", "observed_mean")),
+            ("Spread of the prediction", ("sd", "observed_sd")),
         )
-        for ours, title in (("mean", "Mean of the prediction"), ("sd", "Spread of the prediction"))
         if "curves" in tables
     ]
     return Section(
@@ -162,7 +164,10 @@ def _dependence(scored: Scored) -> pl.DataFrame:
 
 def _curves(scored: Scored) -> pl.DataFrame:
     """The branch's mean and sd against the predictions' own, by decile of each given number."""
-    rows = []
+    rows, standard = [], {}
+    for name, signal in (("before", scored.link), ("after", scored.z)):
+        centred = signal - mean(signal, scored.weight)
+        standard[name] = centred / (mean(centred**2, scored.weight) ** 0.5 or 1)
     for feature, values in scored.numbers.items():
         for bucket in np.unique(scored.groups[feature][np.isfinite(values)]):
             chosen = scored.groups[feature] == bucket
@@ -182,5 +187,6 @@ def _curves(scored: Scored) -> pl.DataFrame:
                     "observed_sd": mean((link - observed) ** 2, weight) ** 0.5,
                     "mean_z": mean(z, weight),
                 }
+                | {name: mean(signal[chosen], weight) for name, signal in standard.items()}
             )
     return pl.DataFrame(rows)
