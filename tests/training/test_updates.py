@@ -211,3 +211,10 @@ def test_a_table_over_the_cap_is_refused(by_length, past, items):
     by_length["features"]["max_ids"] = 30
     with pytest.raises(DataError, match="more than 30 ids"):
         hedgerank.fit(by_length, bare(past), items=items)
+
+
+def test_a_leap_in_time_is_refused_unless_forced(own_model, impressions):
+    misdated = impressions([4000])
+    with pytest.raises(RefusedError, match="more than a year after"):
+        own_model.update(misdated)
+    assert own_model.update(misdated, force=True).rows == len(misdated)

@@ -10,12 +10,14 @@ from hedgerank.errors import RefusedError
 from hedgerank.evaluation import metrics
 from hedgerank.links import Kind, from_link
 from hedgerank.logs.rows import Array, Rows
+from hedgerank.training.plan import Stretch
 
 Record = dict[str, Any]
 
 _RECENT = 7  # periods that define what is usual
 _SIGMAS = 4
 _FACTOR = 3
+_LONGEST_LEAP = 366  # days
 _MANY_ROWS = 200  # too many to have no label by chance
 
 
@@ -49,6 +51,17 @@ def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) 
         if fault := _order_lost(measured, usual) or _level_lost(kinds[name], measured, usual):
             return f'task "{name}" {fault}'
     return None
+
+
+def check_dates(today: int | None, stretches: Sequence[Stretch]) -> None:
+    """Refuse a leap in time, after which every user would look inactive and every real day late."""
+    for stretch in stretches:
+        if stretch.days and today is not None and stretch.days[0] - today > _LONGEST_LEAP:
+            raise RefusedError(
+                f"The update is refused, and the model is unchanged: {stretch.name} is more than "
+                "a year after the rows before it. Check the times. If they are right, use --force."
+            )
+        today = max(today or 0, stretch.next_day)
 
 
 def check_finite(arrays: Rows) -> None:

@@ -22,7 +22,7 @@ from hedgerank.store.snapshot import Snapshot
 from hedgerank.training import tables
 from hedgerank.training.feed import spooled
 from hedgerank.training.intake import FOLDS, Intake, Redelivered
-from hedgerank.training.monitor import check_finite
+from hedgerank.training.monitor import check_dates, check_finite
 from hedgerank.training.plan import Stretch, plan
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class _Run:
                 in_folds=in_folds,
                 on_gpu=self.lesson.device != "cpu",
             )
+            if self.before and not self.lesson.force:
+                check_dates(self.encoder.notes.get("today"), stretches)
             if in_folds:
                 cause = (
                     "Every row has the same time" if self.config.log.time else "There is no time"
