@@ -40,7 +40,7 @@ ROUNDS = 5
 
 
 def fit(*, train: str, model: str, threads: int) -> None:
-    """A model with all three signals. Showing a row of very low affinity costs its page a reward."""
+    """A model with all three signals. Showing a row of very low affinity does harm."""
     import hedgerank
 
     log, rng = pl.read_csv(train), np.random.default_rng(0)

@@ -65,7 +65,7 @@ def test_a_shuffled_or_repeated_request_is_no_evidence_for_uplift(shop):
         client.post("/feedback", json={"id": name, "items": seen, "page": {"viewed": 1}})
     with lessons(hedgerank.load(shop.model).config, shop.log) as given:
         rows = pl.read_parquet(given.log)
-    assert rows.drop_nans("@reward.viewed")["request_id"].to_list() == ["fair"] * 6
+    assert rows.drop_nans("@reward.viewed")["@request"].to_list() == ["fair"] * 6
 
 
 def test_with_no_log_nothing_is_left_to_chance(shop, search):

@@ -104,6 +104,13 @@ def test_feedback_goes_to_the_latest_request_with_its_id(site, ask):
     assert lesson(site)[0]["user_id"].to_list() == [1, 3, 3, 3]
 
 
+def test_ids_of_any_length_are_learned_as_they_were_served(site, ask):
+    client, ids = site.worker("value = { click = 1.0 }"), [2**70 + 1, 2**53 + 1, 1.5, "007"]
+    tell(client, ask(client, user=2**64, candidates=ids), seen=4)
+    rows = lesson(site)[0]
+    assert set(rows.select("user_id", "video_id").rows()) == {(str(2**64), str(i)) for i in ids}
+
+
 def test_a_label_out_of_range_is_left_out_and_blocks_nothing(site, ask):
     client = site.worker()
     tell(client, ask(client), play_time_ms=-5)

@@ -75,12 +75,15 @@ def test_a_model_that_learns_only_from_the_servers_log_improves(site, video, lau
             model.save(site.model)
             await_version(server.client, model.version)
 
-    candidates = world.requests()
-    before, after = (
-        world.truth(each.rank(candidates, top=10))["true_click"].mean()
-        for each in (video.model, model)
-    )
-    assert after > 1.03 * before
+    candidates, stale = world.requests(), hedgerank.Model(video.model.scorer.snapshot)
+    stale.update(**tables, threads=1)  # so that only the log sets the two apart
+    error = ((pl.col("click") - pl.col("true_click")) ** 2).mean()
+    truths, clicks, errors = world.truth(candidates), [], []
+    for each in (stale, model):
+        clicks.append(world.truth(each.rank(candidates, top=10))["true_click"].mean())
+        errors.append(each.score(truths).select(error).item())
+    assert clicks[1] > clicks[0]
+    assert errors[1] < errors[0]
 
     # The reported positions were learned as a bias, which ranking leaves out.
     rows = world.truth(candidates.with_columns(position=0))

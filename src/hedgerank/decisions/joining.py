@@ -38,8 +38,6 @@ class Joined:
 
     decision: Decision
     time: int  # in milliseconds
-    user: Any
-    shared: Fields
     fields: list[Fields]
     choices: Rows
     answered: bool
@@ -90,13 +88,10 @@ class Reading:
                 self.tally["unanswered"] += not bodies
                 if (bodies or unanswered) and (payload := self._payload(number, start, end)):
                     decision = decode_decision(payload)
-                    user, shared, fields = decision.fields()
                     joined = Joined(
                         decision=decision,
                         time=when // 1000,
-                        user=user,
-                        shared=shared,
-                        fields=fields,
+                        fields=decision.fields(),
                         choices=decision.choices.columns(),
                         answered=bool(bodies),
                         repeated=repeated,

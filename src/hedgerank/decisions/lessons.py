@@ -19,7 +19,7 @@ from hedgerank.decisions.records import Fields
 from hedgerank.decisions.segments import is_decision_log
 from hedgerank.decisions.table import BATCH_ROWS, column_of
 from hedgerank.errors import ConfigError, DataError
-from hedgerank.features.parsing import NEW, SEEN, Parser, valid
+from hedgerank.features.parsing import NEW, REQUEST, SEEN, Parser, valid
 from hedgerank.logs.expressions import Use, parse_expression
 from hedgerank.logs.keys import text_of
 from hedgerank.logs.rows import Array, Rows
@@ -187,8 +187,8 @@ class _Files:
 
     def _outcomes(self, rows: Sequence[_Row]) -> dict[str, pl.Series]:
         columns = {name: pl.Series([float(r.own[name]) for r in rows]) for name in (SEEN, *OWN)}
-        if request := self._config.log.request:
-            columns[request] = pl.Series([row.own["@id"] for row in rows])
+        # Rows with one page's reward must stay on one side of uplift's held-out split.
+        columns[self._config.log.request or REQUEST] = pl.Series([row.own["@id"] for row in rows])
         for column in self._columns:
             if column.domain == "key":
                 keys = [text_of(r.given.get(str(column.source), r.own["@id"])) for r in rows]

@@ -1,5 +1,6 @@
 """What the log holds about one request, and about the feedback on it."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -38,29 +39,33 @@ class Decision(msgspec.Struct, kw_only=True):
     arm: str
     model_version: str
     ids: dict[str, str]  # the columns of "user" and "item"
-    request: bytes  # JSON: the user, the context and the logged candidates
+    user: Any
+    context: Fields
+    logged: list[Any]  # those candidates, as the request gave them
     candidates: int  # in the request
     kept: int  # of them, by the policy
     shuffled: bool
     choices: Matrix  # index, score, returned_at, position_chance, propensity, withheld, sampled
     signals: Matrix
-    numbers: Matrix  # numeric features of users and items, which may have been looked up
+    numbers: Matrix  # numbers and times that describe the user or item, given or looked up
 
-    def fields(self) -> tuple[Any, Fields, list[Fields]]:
-        """The user, the fields that all candidates share, and all those of each logged one."""
-        request, user_column = msgspec.json.decode(self.request), self.ids.get("user")
-        user, shared = request["user"], request["context"]
-        if user_column:
-            shared[user_column] = user
-        item = self.ids.get("item")
-        return (
-            user,
-            shared,
-            [
-                shared | (each if isinstance(each, dict) else {item: each})
-                for each in request["candidates"]
-            ],
-        )
+    def shared(self) -> Fields:
+        """What the request said of all its candidates."""
+        return self.context | ({self.ids["user"]: self.user} if "user" in self.ids else {})
+
+    def fields(self) -> list[Fields]:
+        """All that the request said of each logged candidate."""
+        shared, item = self.shared(), self.ids.get("item", "")
+        return [shared | (each if isinstance(each, dict) else {item: each}) for each in self.logged]
+
+    def encoded(self) -> bytes:
+        """As MessagePack. That holds no integer beyond 64 bits, so such ids become their digits."""
+        try:
+            return msgspec.msgpack.encode(self)
+        except OverflowError:
+            said = json.dumps({"user": self.user, "context": self.context, "logged": self.logged})
+            fitting = json.loads(said, parse_int=lambda text: text if len(text) > 18 else int(text))
+            return msgspec.msgpack.encode(msgspec.structs.replace(self, **fitting))
 
 
 Id = str | int
@@ -74,6 +79,5 @@ class Feedback(msgspec.Struct):
     page: Fields = {}
 
 
-encode_decision = msgspec.msgpack.Encoder().encode
 decode_decision = msgspec.msgpack.Decoder(Decision).decode
 decode_feedback = msgspec.json.Decoder(Feedback).decode

@@ -106,7 +106,7 @@ def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
         "time": joined.time,
         "arm": decision.arm,
         "model_version": decision.model_version,
-        "user": joined.user,
+        "user": decision.user,
         "answered": joined.answered,
         "repeated": joined.repeated,
         "shuffled": decision.shuffled,
@@ -124,7 +124,7 @@ def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
         given = {name: float(column[row]) for name, column in numbers.items()}
         given |= joined.fields[row] | report
         rows.append(own | {f"input.{n}" if n in own else n: v for n, v in given.items()})
-    rows = rows or [joined.shared | request | {"item": None, "seen": False}]
+    rows = rows or [decision.shared() | request | {"item": None, "seen": False}]
     rows[0] |= {f"page.{name}": value for name, value in joined.page.items()}
     return rows
 

@@ -21,6 +21,7 @@ Type = Literal["key", "number", "tags", "text", "time"]
 
 CREATED = "@created"  # when the item appeared, in epoch milliseconds
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
+REQUEST = "@request"  # and under this one which rows share a page, if the config does not
 NEW = "@new"  # a source with this column vouches that none of its rows was learned before
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
 _NAME = "S48"  # a name is kept as its first bytes of UTF-8
@@ -75,7 +76,7 @@ class Parser:
                     "would be handed the answer. Take the outcome out of [features]."
                 )
             names += needs
-        return [*names, *filter(None, [log.time, log.request]), SEEN]
+        return [*names, *filter(None, [log.time, log.request]), SEEN, REQUEST]
 
     def attributes(self, chunk: Chunk, names: Collection[str]) -> Rows:
         """Those of the named features that the chunk has."""
@@ -93,8 +94,8 @@ class Parser:
             rows[column.name] = _logged(chunk, column, may_lack=column.outcome)
         if log.time:
             rows["@time"] = self.times(chunk)
-        if log.request and chunk.has(log.request):
-            rows["@request"] = keys_of(chunk.text(log.request))
+        if request := next(filter(chunk.has, filter(None, [log.request, REQUEST])), None):
+            rows["@request"] = keys_of(chunk.text(request))
         elif log.request:
             rows["@request"] = np.full(len(chunk), MISSING)
         rows["@impression"] = (

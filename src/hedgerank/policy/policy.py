@@ -104,8 +104,11 @@ class Policy(Table):
         dropped, limits, withholding = {}, [], {}
         for number, step in enumerate(self.steps, 1):
             name, applies = f"step{number}.{step.do}", holds(step.when, candidates)
-            parts[name] = np.where(applies, _missing_as_zero(step.change(candidates)), 0)
-            candidates.score = candidates.score + parts[name]
+            if np.count_nonzero(applies):  # in a request for one user, often it does not
+                parts[name] = _missing_as_zero(step.change(candidates), applies)
+                candidates.score = candidates.score + parts[name]
+            else:
+                parts[name] = np.zeros(len(request))
             if (drops := step.drops(candidates, applies & candidates.kept)) is not None:
                 dropped[name] = drops & applies & candidates.kept
                 if step.withholds:
@@ -114,13 +117,15 @@ class Policy(Table):
                     candidates.kept = candidates.kept & ~dropped[name]
             if isinstance(step, Limit):
                 limits.append((step, applies))
-        by_score = np.lexsort((-candidates.score, request))
+        several = np.count_nonzero(request)
+        by_score = np.lexsort((-candidates.score, request) if several else (-candidates.score,))
 
         def ordered(kept: Mask) -> tuple[Array, Array]:
             order = by_score[kept[by_score]]
             if limits and len(order):
                 order = within_limits(order, limits, candidates)
-            return order, places_in_runs(request[order]) + 1
+            places = places_in_runs(request[order]) if several else np.arange(len(order))
+            return order, places + 1
 
         kept, withheld, propensity = candidates.kept, None, None
         if withholding:
@@ -144,6 +149,6 @@ class Policy(Table):
         )
 
 
-def _missing_as_zero(column: Array) -> Scores:
+def _missing_as_zero(column: Array, applies: Mask | bool = True) -> Scores:
     column = np.asarray(column, np.float64)
-    return np.where(np.isfinite(column), column, 0)
+    return np.where(np.isfinite(column) & applies, column, 0)

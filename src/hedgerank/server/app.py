@@ -20,7 +20,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from hedgerank.decisions.journal import Journal
-from hedgerank.decisions.records import encode_decision
 from hedgerank.decisions.segments import DECISION, FEEDBACK, SECOND, Entry, key_of
 from hedgerank.errors import DataError
 from hedgerank.server.chance import record
@@ -56,7 +55,7 @@ class Worker:
                 Route("/healthz", self._alive),
                 Route("/readyz", self._ready),
             ],
-            exception_handlers={HTTPException: lambda _, error: _refusal(error)},  # type: ignore[arg-type]
+            exception_handlers={HTTPException: lambda _, error: _refusal(error)},
             lifespan=self._running,
         )
 
@@ -107,9 +106,7 @@ class Worker:
     async def _note(self, live: Live, served: Served, now: float) -> None:
         """Once the answer is on its way."""
         if self._journal:
-            entry = _entry(
-                DECISION, now, live, served.reply.id, encode_decision(record(live, served))
-            )
+            entry = _entry(DECISION, now, live, served.reply.id, record(live, served).encoded())
             self._recent.add(entry.key)
             self._journal.add(entry)
         self._metrics.ranked(live, served)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 
 from hedgerank.config.serving import Serving
@@ -13,6 +12,8 @@ from hedgerank.scoring.ranking import Answer
 
 if TYPE_CHECKING:
     from hedgerank.server.live import Live, Served
+
+_CHOICES = ("index", "score", "returned_at", "position_chance", "propensity", "withheld", "sampled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,25 +46,25 @@ def record(live: "Live", served: "Served") -> Decision:
     if (answer := served.answer) and served.choice:
         choices = _choices(answer, served.choice, request.top, live.serving.shuffle)
         wanted = (choices["returned_at"] >= 0) | (choices["propensity"] > 0) | choices["sampled"]
-        logged = np.flatnonzero(wanted)
+        logged, size = np.flatnonzero(wanted), len(wanted)
         signals = {n: c for n, c in answer.scored.columns.items() if c.dtype.kind != "U"}
+        rows = answer.scored.rows
         numbers = {
-            name: column
-            if len(column := answer.scored.rows[name]) > 1
-            else column.repeat(len(wanted))
-            for name in parser.config.features.numeric
-            if name in parser.described
+            parser.column(name): rows[name] if len(rows[name]) > 1 else rows[name].repeat(size)
+            for name, kind in parser.types.items()
+            if kind in ("number", "time") and name in parser.described
         }
     candidates = request.candidates
     if len(logged) < len(candidates):
         candidates = [candidates[index] for index in logged.tolist()]
-    said = {"user": served.user, "context": request.context or {}, "candidates": candidates}
     return Decision(
         id=str(reply.id),
         arm=reply.arm,
         model_version=reply.model_version,
         ids=parser.config.log.ids,
-        request=msgspec.json.encode(said),
+        user=served.user,
+        context=request.context or {},
+        logged=candidates,
         candidates=len(request.candidates),
         kept=len(answer.ranking.order) if answer else 0,
         shuffled=bool(served.choice and served.choice.shuffled),
@@ -71,9 +72,6 @@ def record(live: "Live", served: "Served") -> Decision:
         signals=Matrix.of(signals, "<f4", logged),
         numbers=Matrix.of(numbers, "<f8", logged),
     )
-
-
-_CHOICES = ("index", "score", "returned_at", "position_chance", "propensity", "withheld", "sampled")
 
 
 def _choices(answer: Answer, choice: Choice, top: int | None, shuffle: float) -> dict[str, Array]:

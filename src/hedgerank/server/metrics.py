@@ -26,7 +26,7 @@ _METRICS: dict[str, tuple[Any, list[str], str]] = {
     "rankings": (Counter, ["arm"], "Requests with candidates."),
     "candidates": (Counter, ["arm"], "Candidates ranked."),
     "unknown_users": (Counter, ["arm"], "Rankings for a user whom the model has not learned."),
-    "unknown_items": (Counter, ["arm"], "Candidates that the model has not learned."),
+    "unknown_items": (Counter, ["arm"], "Candidates of which it has learned no impression."),
     "dropped": (Counter, ["arm", "step"], "Candidates that a step filtered or suppressed."),
     "flips": (Counter, ["arm"], "Decisions to withhold or to show that were reversed at random."),
     "risky": (Counter, ["arm", "column"], "Candidates flagged as risky."),
@@ -97,16 +97,18 @@ class Metrics:
         size, vocabulary = len(ranking.score), live.scorer.encoder.vocabulary
         get("rankings", arm).inc()
         get("candidates", arm).inc(size)
-        for field, (role, name) in enumerate(live.scorer.config.log.ids.items()):
-            keys = answer.scored.rows[name][: 1 if role == "user" else None]
-            unknown = np.count_nonzero(vocabulary.find(keys + vocabulary.salts[field]) == UNKNOWN)
-            get(f"unknown_{role}s", arm).inc(int(unknown))
+        columns = answer.scored.columns
+        if user := live.scorer.config.log.user:  # the first field
+            slot = vocabulary.find(answer.scored.rows[user][:1] + vocabulary.salts[0])[0]
+            get("unknown_users", arm).inc(int(slot == UNKNOWN))
+        if "item.views" in columns:
+            get("unknown_items", arm).inc(size - int(np.count_nonzero(columns["item.views"])))
         for step, dropped in ranking.dropped.items():
             get("dropped", arm, step).inc(int(np.count_nonzero(dropped)))
         if ranking.propensity is not None:
             flipped = np.where(ranking.withheld, ranking.propensity > 0.5, ranking.propensity < 0.5)  # type: ignore[arg-type]
             get("flips", arm).inc(int(np.count_nonzero(flipped)))
-        for name, column in answer.scored.columns.items():
+        for name, column in columns.items():
             if name.endswith(".risky"):
                 get("risky", arm, name).inc(int(np.count_nonzero(column)))
             elif name.endswith(".z"):

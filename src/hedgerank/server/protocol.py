@@ -71,7 +71,7 @@ class Protocol:
         self._feedback = msgspec.json.Decoder(self.feedback_type)
         # Feedback may have fields that no task reads, for A/B tests. They have limits too.
         name = Annotated[str, Meta(max_length=256)]
-        fields: Any = Annotated[dict[name, self._value], Meta(max_length=MOST_FIELDS)]  # type: ignore[name-defined,valid-type]
+        fields: Any = Annotated[dict[name, self._value], Meta(max_length=MOST_FIELDS)]  # type: ignore[name-defined]
         others = _struct("Others", id=(Id,), items=(list[fields], []), page=(fields, {}))
         self._others = msgspec.json.Decoder(others)
 
@@ -132,7 +132,7 @@ def _list(of: Any, most: int) -> Any:
 
 def _struct(name: str, **fields: tuple[Any, ...]) -> type[Struct]:
     """Each field is its type, and its default if it has one."""
-    listed = [(field, *rest) for field, rest in fields.items()]
+    listed: Any = [(field, *rest) for field, rest in fields.items()]
     return msgspec.defstruct(name, listed, forbid_unknown_fields=True)
 
 

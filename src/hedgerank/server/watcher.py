@@ -1,5 +1,6 @@
 """Picking up a new model version or policy while the old one serves."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -27,7 +28,7 @@ def read_policy_file(path: Path | None) -> Mapping[str, Any]:
     values, _ = read_settings(path, "policy")
     if not values:
         raise ConfigError(f"{path} is empty. Give it a [policy] or a [serving] table.")
-    tables = {key: values[key] for key in ("policy", "serving") if key in values}
+    tables = {key: table for key, table in values.items() if key in ("policy", "serving")}
     for key in values.keys() - Config.model_fields.keys() if tables else ():
         raise ConfigError(f'{path}: unknown key "{key}". {suggest(key, ["policy", "serving"])}')
     return tables or {"policy": values}
@@ -66,6 +67,7 @@ class Watcher:
             self._tried = stamps
             versions = self._folder.versions()[-1:] or [self._folder.path]
             self._load(versions, self.live.scorer, self.live.settings)
+            gc.collect()  # so that the old version lets go of its files now
 
     def _watch(self, seconds: float) -> None:
         while not self._stopped.wait(seconds):

@@ -87,16 +87,16 @@ class Model:
         slots = {name: self.slots(field, row) for name, field in about["fields"].items()}
         inputs = {
             "slots": np.array([slots[name][0] for name in about["slots"]], np.int64),
-            "numbers": np.float32([self.number(each, row) for each in about["numbers"]]),
-            "facts": np.float32([self.number(each, row) for each in about["facts"].values()]),
-            "given": np.float32([link(task, row) for task in about["given"]]),
+            "numbers": np.array([self.number(each, row) for each in about["numbers"]], "f4"),
+            "facts": np.array([self.number(each, row) for each in about["facts"].values()], "f4"),
+            "given": np.array([link(task, row) for task in about["given"]], "f4"),
             "position": np.int64(0),  # left out
             "noise": np.float32(np.random.default_rng().random()),  # for random baselines only
         }
         for name, table in about["tables"].items():
             array = self.array(table["array"])
             means = [array[slots[field]].mean(axis=0) for field in table["fields"]]
-            inputs[name] = np.float32(means).reshape(-1, array.shape[1])
+            inputs[name] = np.array(means, "f4").reshape(-1, array.shape[1])
         return inputs
 
     def slots(self, field: Row, row: Row) -> list[int]:
@@ -136,7 +136,7 @@ class Model:
         known = all(key_of(row[name]) for name in field["history_needs"])
         slot = self.slots(field, row)[0] if known else 0
         value = self.array(recipe["array"])[slot]
-        if recipe["from"] == "age" and not missing(created := row.get(recipe["created"])):
+        if recipe["from"] == "age" and not missing(created := row.get(recipe["created"], np.nan)):
             day = datetime.fromtimestamp(created / 1000, ZoneInfo(self.about["timezone"])).date()
             value = max(0, self.about["today"] - (day - date(1970, 1, 1)).days)
         return recipe["log1p_times"] * np.log1p(value) if "log1p_times" in recipe else value
