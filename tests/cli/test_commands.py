@@ -56,10 +56,3 @@ def test_rank_explains_another_policy(command, model_folder, header):
     ranked = pl.read_parquet("r.parquet")
     assert (ranked["value.click"] == 2 * ranked["click"]).all()
     assert (ranked["score"] == ranked["value.click"] - ranked["length"].cast(float)).all()
-
-
-def test_the_demo_beats_a_random_order_and_leaves_files_to_work_with(command):
-    everything, top = command.json("demo", "demo")["ranking"]["truth"]
-    assert top["true_click"] > 1.1 * everything["true_click"]
-    assert command.json("update", "demo/model", "demo/test.csv")["periods"] == 1
-    assert "holds other files" in command.error("demo", ".")

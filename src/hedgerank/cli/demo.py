@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hedgerank.cli.common import Json, present
 
-_NEXT = """
+NEXT = """
 Open {page} for the charts. Then try:
 
   cd {folder}
@@ -26,4 +26,4 @@ def demo(folder: Path = Path("hedgerank-demo"), /, *, json: Json = False) -> Non
     report = run_demo(folder)
     present(report if json else summary(report), as_json=json)
     if not json:
-        print(_NEXT.format(page=folder / "report.html", folder=shlex.quote(str(folder))))
+        print(NEXT.format(page=folder / "report.html", folder=shlex.quote(str(folder))))

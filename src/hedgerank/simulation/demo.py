@@ -57,7 +57,7 @@ def summary(report: Report) -> Report:
             tables={"truth": report["ranking"].tables["truth"]},
         ),
         "search": Section(title="Search page", findings=report["uplift"].findings[:1]),
-        "lifts": report["lifts"],
+        "lifts": replace(report["lifts"], findings=report["lifts"].findings[:1]),
     }
     return Report(report.title, sections)
 
@@ -105,12 +105,14 @@ def _search(folder: Path) -> dict[str, Section]:
 def _closed_loop(folder: Path) -> dict[str, Section]:
     found = simulate(folder / "experiment.toml")
     lifts, daily = found["lifts"], found["daily"]
-    table = lifts.tables["lifts"].drop("arm")
-    return {
-        "lifts": replace(lifts, title="The policy in a closed loop", tables={"lifts": table}),
-        "daily": replace(daily, title="Cumulative lift"),
-        "about": replace(found["about"], title="About the closed loop"),
-    }
+    section = Section(
+        title="The policy in a closed loop",
+        findings=[*lifts.findings, *found["about"].findings],
+        tables={"lifts": lifts.tables["lifts"].drop("arm"), **daily.tables},
+        charts=daily.charts,
+        details=daily.details,
+    )
+    return {"lifts": section}
 
 
 def _against_truth(world: VideoPlatform, candidates: pl.DataFrame, ranked: pl.DataFrame) -> Section:
@@ -122,7 +124,7 @@ def _against_truth(world: VideoPlatform, candidates: pl.DataFrame, ranked: pl.Da
     chance, ours = table["true_click"]
     finding = (
         f"The simulator knows the truth: a random candidate is clicked {chance:.0%} of the time, "
-        f"and one in hedgerank's top 10 {ours:.0%}."
+        f"and one in hedgerank's top ten {ours:.0%} of the time."
     )
     first = ranked.filter(pl.col("request_id") == pl.first("request_id"))
     signals = "score", "click", "like", "watch", "click.link_sd", "click.risky", "fair_watch.z"

@@ -80,7 +80,7 @@ class Outcome:
         ):
             names = table.filter(pl.col("verdict").is_in(verdicts))["measure"].to_list()
             parts += [f"{words} {_listed(names)}"] if names else []
-        return f'Against "{self._control}", "{arm}" {"; ".join(parts)}.'
+        return f'Against "{self._control}", "{arm}" {", and ".join(parts)}.'
 
     def _daily(self) -> Section:
         table = pl.DataFrame(
@@ -140,8 +140,8 @@ class Outcome:
             "this world and these trained models: run several seeds to go beyond them."
         )
         findings = [
-            f"Each arm ran for {plan.days} day(s) in its own copy of the {plan.world} world, after "
-            f"{plan.warm_up} under the logging policy, and learned daily from its own traffic. The "
+            f"Each arm ran in its own copy of the {plan.world} world from day {plan.warm_up + 1} "
+            f"to day {plan.warm_up + plan.days}, and learned daily from its own traffic. The "
             f"measures cover {who}.",
             f"{intervals} None is corrected: where nothing changes, one in twenty misses zero.",
             "A simulation shows what a policy does under its rules, and proves nothing about real "
@@ -151,7 +151,8 @@ class Outcome:
 
 
 def _sweep(sweep: Sweep, lifts: pl.DataFrame) -> Section:
-    setting = pl.col("arm").replace_strict(sweep.arms, default=None, return_dtype=pl.Float64)
+    values = {arm: float(value) for arm, value in sweep.arms.items()}
+    setting = pl.col("arm").replace_strict(values, default=None)
     curves = lifts.select(setting.alias("setting"), "measure", "lift_pct", *_BAND)
     curves = curves.drop_nulls("setting").sort("setting", maintain_order=True)
     trade_off = curves.pivot("measure", index="setting", values="lift_pct")
