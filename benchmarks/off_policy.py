@@ -8,9 +8,7 @@ places of the same requests.
 """
 
 import argparse
-import tomllib
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Any
 
 import polars as pl
@@ -19,19 +17,26 @@ import hedgerank
 from benchmarks.harness import table
 from hedgerank.simulation import VideoPlatform
 
+CONFIG = {
+    "log": {"time": "time_ms", "user": "user_id", "item": "video_id", "request": "request_id"}
+    | {"position": "position", "item_created": "created_ms"},
+    "features": {
+        "categorical": ["source", "region", "author_id", "category", "format"],
+        "numeric": ["duration_ms"],
+    },
+    "tasks": {
+        "click": {"label": "is_click"},
+        "watch": {"label": "play_time_ms / 1000", "kind": "amount"},
+    },
+}
 OTHER = {"value": {"watch": 1.0}}
 SMALL = {"users": 1500, "items": 500, "candidates": 12, "top": 4, "shuffled": 0.3}
 
 
 def fitted(world: VideoPlatform, days: int = 7) -> hedgerank.Model:
-    """The demo's model, on the world's next days."""
-    config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
-    for key in ("path", "candidates", "users", "items"):
-        del config["log"][key]
-    del config["uncertainty"], config["debias"]
-    config["policy"] = {"value": {"click": 1.0}}
+    """A model of the world's next days."""
     log = world.log(days)
-    return hedgerank.fit(config, log, users=world.users(), items=world.items(), threads=1)
+    return hedgerank.fit(CONFIG, log, users=world.users(), items=world.items(), threads=1)
 
 
 def runs(

@@ -16,16 +16,16 @@ from hedgerank.server.options import Options
 LONG_AGO = 1_736_100_000
 
 
-def serve(video, folder, requests, **serving):
+def serve(video, folder, requests, *, sample):
     """Users click the even ids, and see only the first two of three. Returns their requests."""
     hedgerank.Model(video.model.scorer.snapshot).save(folder / "model")
     prepare(folder / "log")
+    (folder / "policy.toml").write_text(f"[serving]\nshuffle = 1\nsample = {sample}\n")
     ticks = count()
     options = Options(
         model=folder / "model",
         log=folder / "log",
-        settings={"serving": serving},
-        poll_seconds=3600,
+        policy=folder / "policy.toml",
         clock=lambda: LONG_AGO + next(ticks) / 1000,
     )
     asked = pl.DataFrame({"user_id": range(requests)}).join(
@@ -41,7 +41,7 @@ def serve(video, folder, requests, **serving):
 
 
 def test_the_servers_shuffles_estimate_another_policy(video, tmp_path):
-    asked = serve(video, tmp_path, 300, shuffle=1, sample=1)
+    asked = serve(video, tmp_path, 300, sample=1)
     report = video.model.evaluate(tmp_path / "log", policies={"other": OTHER}, threads=1)
     seen = video.model.rank(asked, policy=OTHER, top=2)
     truth = (seen["video_id"] % 2 == 0).sum() / (3 * 300)
@@ -52,6 +52,6 @@ def test_the_servers_shuffles_estimate_another_policy(video, tmp_path):
 
 
 def test_a_log_without_all_candidates_is_refused(video, tmp_path):
-    serve(video, tmp_path, 5, shuffle=1, sample=0)
+    serve(video, tmp_path, 5, sample=0)
     with pytest.raises(RefusedError, match="set `sample = 1`"):
         video.model.evaluate(tmp_path / "log", policies=[OTHER], threads=1)

@@ -75,14 +75,16 @@ class Served:
             self._flush()
 
     def _flush(self) -> None:
-        for rows in self._candidates.values():
+        for group in self._candidates.values():
             self.files.append(self._scratch / f"candidates-{len(self.files):06}.parquet")
-            names = dict.fromkeys(name for row in rows for name in row)
-            _frame(rows, list(names)).write_parquet(self.files[-1])
+            names = dict.fromkeys(name for row in group for name in row)
+            _frame(group, list(names)).write_parquet(self.files[-1])
         if self._places:
             request, user, item, place, chance, seen, reports = zip(*self._places, strict=True)
             ids = {"user": user, "item": item}
-            rows = {n: keys_of_values(ids[role]) for role, n in self._parser.config.log.ids.items()}
+            rows: Rows = {
+                n: keys_of_values(ids[role]) for role, n in self._parser.config.log.ids.items()
+            }
             rows |= {
                 REQUEST: keys_of_values(request),
                 "@position": np.array(place),
