@@ -80,4 +80,4 @@ class Decider:
 def check_top(top: int | None) -> None:
     """Refuse a `top` that would return nothing."""
     if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
-        raise ConfigError(f"top must be a whole number of at least 1, not {top!r}.")
+        raise ConfigError(f"top must be at least 1, and whole, not {top!r}.")

@@ -65,7 +65,7 @@ class Network(nn.Module):
         weights = {name: torch.from_numpy(a.copy()) for name, a in under("weights", saved).items()}
         for name, buffer in self.named_buffers():
             if name in weights and buffer.shape != weights[name].shape:
-                buffer.resize_(weights[name].shape)
+                buffer.data = weights[name].to(buffer.device)
         self.load_state_dict(weights)
         for name, table in self.tables.items():
             table.restore(under(f"tables/{name}", saved))

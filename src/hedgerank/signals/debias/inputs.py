@@ -1,14 +1,11 @@
 """What a branch knows of a row: the ranker's embeddings, or embeddings of its own."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hedgerank.config.debias import Debias
 from hedgerank.features.layout import FACTS, POSITIONS
-from hedgerank.features.vocabulary import UNKNOWN
 from hedgerank.logs.rows import Array, Rows, concat, count, take
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.table import SparseTable
@@ -23,7 +20,7 @@ _RATE, _EMBEDDING_RATE = 0.003, 0.1
 class Inputs(nn.Module):
     """The given features of a branch, and the prediction that it describes."""
 
-    blank: Rows  # the columns that `remember` gives, with no rows
+    types: dict[str, type]  # of the columns that `remember` gives
 
     def __init__(self, section: Debias, context: Context) -> None:
         super().__init__()
@@ -53,9 +50,6 @@ class Inputs(nn.Module):
         """As `forward`, for kept rows."""
         raise NotImplementedError
 
-    def forget(self, kept: Iterator[Rows], slots: Array) -> None:
-        """Make kept rows independent of slots that will stand for other ids."""
-
     def _joined(self, embedded: Tensor | None, numbers: Tensor) -> Tensor:
         parts = [] if embedded is None else [embedded.flatten(1)]
         if self.selection.numbers:
@@ -71,8 +65,12 @@ class Borrowed(Inputs):
         assert context.ranker is not None
         self._ranker_links = context.ranker.links
         self._fields = torch.tensor(self.selection.fields, dtype=torch.int64, device=self.device)
-        types = {"slots": np.int32, "tags": np.int32, "numbers": np.float16, "weight": np.float32}
-        self.blank = {name: np.zeros(0, dtype) for name, dtype in types.items()}
+        self.types = {
+            "slots": np.int32,
+            "tags": np.int32,
+            "numbers": np.float16,
+            "weight": np.float32,
+        }
 
     def forward(self, view: View) -> tuple[Tensor, Tensor]:
         assert view.embedded is not None
@@ -89,10 +87,6 @@ class Borrowed(Inputs):
         blocks = (take(kept, slice(at, at + _BLOCK)) for at in range(0, count(kept), _BLOCK))
         inputs, links = zip(*(self(period.view(self._batch(b))) for b in blocks), strict=True)
         return torch.cat(inputs), torch.cat(links)
-
-    def forget(self, kept: Iterator[Rows], slots: Array) -> None:
-        for column in (rows[name] for rows in kept for name in ("slots", "tags")):
-            column[np.isin(column, slots)] = UNKNOWN
 
     def _batch(self, kept: Rows) -> Rows:
         size = count(kept)
@@ -121,8 +115,7 @@ class Own(Inputs):
     def __init__(self, name: str, section: Debias, context: Context) -> None:
         super().__init__(section, context)
         self._key = f"{name}.embeddings"
-        types = {"inputs": np.float16, "links": np.float32, "weight": np.float32}
-        self.blank = {name: np.zeros(0, dtype) for name, dtype in types.items()}
+        self.types = {"inputs": np.float16, "links": np.float32, "weight": np.float32}
         if fields := self.selection.fields:
             table = SparseTable(self.config.ranker.dimension, fields, _EMBEDDING_RATE)
             self.tables = {"embeddings": table}

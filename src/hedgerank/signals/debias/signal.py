@@ -12,7 +12,7 @@ from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.debias.branch import Branch
 from hedgerank.signals.debias.fitting import fit
 from hedgerank.signals.debias.inputs import Borrowed, Own
-from hedgerank.signals.debias.window import Window
+from hedgerank.signals.window import Window
 
 _ENOUGH_CANDIDATES = 2_000  # fewer describe a cohort worse than many shown rows do
 
@@ -37,8 +37,8 @@ class Debiaser(Signal):
         self.inputs = Own(name, section, context) if self.logged else Borrowed(section, context)
         self.tables = self.inputs.tables
         self.branch = self._new_branch()
-        blank = self.inputs.blank | {"period": np.zeros(0, np.int32)}
-        self.shown, self.candidates = Window(section.rows, blank), Window(section.rows, blank)
+        types = self.inputs.types | {"period": np.int32}
+        self.shown, self.candidates = Window(section.rows, types), Window(section.rows, types)
         self.notes = {"fitted_on": "shown", "rows": 0, "periods_without_candidates": 0}
 
     def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
@@ -63,7 +63,7 @@ class Debiaser(Signal):
 
     def forget(self, slots: Array) -> None:
         for window in (self.shown, self.candidates):
-            self.inputs.forget(window.parts(), slots)
+            window.forget(slots)
 
     def left_out(self) -> dict[str, str]:
         reason = f'no row so far has a score for task "{self.section.task}".'

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from hedgerank.logs.rows import Array, Rows, concat, count, take
+from hedgerank.logs.rows import Rows, count
 from hedgerank.signals.base import View
+from hedgerank.signals.window import Window
 
 _KEPT = 8192  # a period with fewer rows is topped up with the latest before it
 _MOST = 32_768
@@ -16,7 +17,7 @@ _WHOLE = ("slots", "tags", "position")
 _REAL = ("numbers", "facts", "given")
 
 
-class Recent(nn.Module):
+class Recent(Window):
     """The latest encoded rows, with the information I that their ids had before their period.
 
     Tomorrow will bring new ids as today did, so an id that was new in its row stays unknown here.
@@ -25,18 +26,12 @@ class Recent(nn.Module):
 
     def __init__(self, tables: Sequence[str]) -> None:
         """`tables` are the entries of `View.tables` that hold I."""
-        super().__init__()
-        self._seen = {f"seen{number}": name for number, name in enumerate(tables)}
-        for name in (*_WHOLE, *_REAL, *self._seen):
-            self.register_buffer(
-                name, torch.zeros(0, dtype=torch.int64 if name in _WHOLE else None)
-            )
+        seen = {f"seen{number}": name for number, name in enumerate(tables)}
+        whole: dict[str, type] = dict.fromkeys(_WHOLE, np.int64)
+        super().__init__(_KEPT, whole | dict.fromkeys([*_REAL, *seen], np.float32))
+        self._seen = seen
 
-    def rows(self) -> Rows:
-        """The rows that were kept."""
-        return {name: buffer.numpy() for name, buffer in self.named_buffers()}
-
-    def add(self, sample: Rows, honest: View, growth: Mapping[str, float]) -> Rows:
+    def take_in(self, sample: Rows, honest: View, growth: Mapping[str, float]) -> Rows:
         """Take in a period, which multiplied each table's total by `growth`. Returns the rows to
         calibrate on."""
         rows = {name: sample[name][:_MOST] for name in (*_WHOLE, *_REAL)}
@@ -45,19 +40,13 @@ class Recent(nn.Module):
             known = np.concatenate(list(seen.values()), axis=2).any(axis=2)
             rows["slots"] = rows["slots"].copy()
             rows["slots"][:, : known.shape[1]] *= known
-        rows |= seen
-        if count(older := take(self.rows(), slice(max(0, _KEPT - count(rows))))):
-            rows = concat([rows, older])
-        rows |= {key: rows[key] * growth[name] for key, name in self._seen.items()}
-        for name, column in rows.items():
-            setattr(self, name, torch.tensor(column[:_KEPT]))
-        return rows
-
-    def forget(self, evicted: Array) -> None:
-        """These slots will stand for other ids."""
-        for name in ("slots", "tags"):
-            slots = self.get_buffer(name).numpy()
-            slots[np.isin(slots, evicted)] = 0
+        rows |= {key: table.copy() for key, table in seen.items()}
+        self.add(rows)
+        for part in (rows, *self.parts()):
+            for key, name in self._seen.items():
+                part[key] *= growth[name]
+        kept = self.read()
+        return rows if count(rows) > count(kept) else kept
 
     def view(self, rows: Rows, through: Callable[[Rows], View]) -> View:
         """Such rows through the weights as they are now."""

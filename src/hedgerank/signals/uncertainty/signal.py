@@ -62,9 +62,9 @@ class UncertaintySignal(Signal):
 
     def calibrate(self, period: Period) -> None:
         growth = {each.seen_name: each.close() for each, _ in self.tasks.values()}
-        rows = self.recent.rows()
+        rows = self.recent.read()
         if period.number > 1 and period.sample and period.honest:
-            rows = self.recent.add(period.sample, period.honest, growth)
+            rows = self.recent.take_in(period.sample, period.honest, growth)
         if period.last and period.rows and count(rows):  # no earlier thresholds are ever used
             self._calibrate(self.recent.view(rows, period.view))
         self.notes["tasks"] = {task: pair[0].summary() for task, pair in self.tasks.items()}

@@ -18,12 +18,18 @@ from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.estimator import Estimator, features_of
 from hedgerank.signals.uplift.rules import Estimates, Ruling, set_rule
 from hedgerank.signals.uplift.trials import group_names, trial_of
-from hedgerank.signals.uplift.window import Window
+from hedgerank.signals.window import Window
 
 _SALT = 0x5EED_CE27  # unrelated to any hash that chose the arms
 _FEWEST_REWARDS = 10  # in each arm of the rows that teach
 _MOST_GROUPS = 1000  # that the notes describe
 _EVERYONE = 1  # the group of every row when there is no `by`
+_KEPT: dict[str, type] = {
+    **dict.fromkeys(["slots", "tags", "day"], np.int32),
+    **dict.fromkeys(["numbers", "rewards", "weight"], np.float32),
+    **dict.fromkeys(["shown", "reserved"], np.bool_),
+    "chance": np.float64,
+}
 
 
 def build(name: str, context: Context) -> Signal:
@@ -49,7 +55,9 @@ class UpliftSignal(Signal):
                 "unit that was randomised, or rates of labels. List more in [features]."
             )
         self.estimator = Estimator(uplift, chosen, device)
-        self.window = Window(uplift)
+        optional: dict[str, type] = {"unit": np.int64, "observed": np.float64}
+        kept = _KEPT | {key: kind for key, kind in optional.items() if getattr(uplift, key)}
+        self.window = Window(uplift.window_rows, kept)
         self.limit = nn.Buffer(torch.full((), NEVER, device=device))  # with no `by`
         self._numbers = np.array(chosen.numbers, np.int64)
         self._all_numbers = len(chosen.numbers) == len(layout.numbers)
@@ -90,8 +98,10 @@ class UpliftSignal(Signal):
             raise DataError(f"uplift: {error}") from None
         self._period = Assignment()
         if period.last and period.rows:
-            first_day = self.notes["today"] - self.uplift.window + 1
-            self._refresh(self.window.close(first_day), period.rng)
+            rows = self.window.read()
+            if not (recent := rows["day"] > self.notes["today"] - self.uplift.window).all():
+                self.window.replace(take(rows, recent))
+            self._refresh(self.window.read(), period.rng)
 
     def forget(self, slots: Array) -> None:
         self.window.forget(slots)
