@@ -18,7 +18,7 @@ SIMULATED = """
 import pathlib, sys
 from hedgerank.server.run import serve
 clock = lambda: int(pathlib.Path(sys.argv[2]).read_text()) / 1000
-serve(sys.argv[1], port=0, clock=clock, poll_seconds=0.02)
+serve(sys.argv[1], port=0, policy=sys.argv[3], clock=clock, poll_seconds=0.02)
 """
 LABELS = ["position", "is_click", "is_like", "play_time_ms"]
 
@@ -57,7 +57,8 @@ def test_http_python_and_the_command_agree_and_torch_is_never_imported(site, vid
 
 def test_a_model_that_learns_only_from_the_servers_log_improves(site, video, launch):
     world, clock = video.world.copy(), site.model.with_name("clock")
-    with launch("-c", SIMULATED, site.model, clock) as server:
+    site.policy.write_text("[serving]\nsample = 1.0")  # so that nothing is left to chance
+    with launch("-c", SIMULATED, site.model, clock, site.policy) as server:
         for _ in range(4):
             candidates, shown = world.requests(), []
             clock.write_text(str(candidates["time_ms"].min()))
