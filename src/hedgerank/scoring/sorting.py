@@ -3,7 +3,7 @@
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ import polars as pl
 from hedgerank.logs.rows import Array, Rows, concat, count, take
 from hedgerank.logs.text import as_written
 
-PIECE_ROWS = 262_144  # about as many are held at a time
+PIECE_ROWS = 262_144  # about as many are sorted, or given back, at a time
+_HELD = 4  # an input of no more pieces stays in memory, which is faster
 _BLOCKS = 64  # in a sorted run; one is the least that is read back
 
 
@@ -39,20 +40,30 @@ def grouped(pieces: Iterable[Piece], key: str) -> Iterator[Piece]:
     A piece need not be sorted within. All of the input is read before the first piece is given,
     into a temporary file (under TMPDIR) if it is large.
     """
-    held: list[Piece] = []
+    batches = _batches(pieces)
+    held = list(islice(batches, _HELD + 1))
+    if len(held) <= _HELD:
+        if held:
+            held = [merged(held)]  # frees the parts
+            yield held.pop()
+        return
     with tempfile.TemporaryFile(prefix="hedgerank-") as file:
         runs = _Runs(file, key)
-        for piece in pieces:
-            if sum(count(each.rows) for each in held) >= PIECE_ROWS:
-                runs.add(merged(held))
-                held = []
-            held.append(piece)
-        if runs.blocks:
-            runs.add(merged(held))
-            held = piece = []  # type: ignore[assignment]  # frees them
-            yield from runs.pieces()
-        elif held:
+        while held:
+            runs.add(held.pop(0))
+            held = held or list(islice(batches, 1))
+        yield from runs.pieces()
+
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    held: list[Piece] = []
+    for piece in pieces:
+        held.append(piece)
+        if sum(count(each.rows) for each in held) >= PIECE_ROWS:
             yield merged(held)
+            held = []
+    if held:
+        yield merged(held)
 
 
 class _Block(NamedTuple):
