@@ -25,12 +25,13 @@ from benchmarks.harness import ROOT, environment
 ADDRESS = "127.0.0.1:6379"
 _USER = ["--map-root-user"] if os.geteuid() else []
 _UNSHARE = ["unshare", *_USER, "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+_UNSHARE = ["setpriv", "--pdeathsig", "KILL", *_UNSHARE]  # even if its parent is killed
 _LOOPBACK_UP = ["ip", "link", "set", "lo", "up"]
 
 
 def possible() -> bool:
     """Whether this user can make such namespaces."""
-    return bool(shutil.which("unshare")) and not (
+    return bool(shutil.which("setpriv")) and not (
         subprocess.run([*_UNSHARE, *_LOOPBACK_UP], capture_output=True, check=False).returncode
     )
 

@@ -1,8 +1,10 @@
 """Batch scoring by Ray Data. Reading and writing stay with the caller."""
 
+import logging
 import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -21,13 +23,14 @@ def score_on(cluster: Cluster, scorer: Scorer, sources: Sequence[Source]) -> Ite
     """What `score_sources` gives. The input waits in the object store, which spills to disk."""
     with cluster.joined():
         workers, _ = cluster.room(most_threads=1)
-        frames, blocks = deque[ray.ObjectRef](), []
+        frames, blocks = deque[Any](), list[Any]()  # references into the store
         for chunk, rows in parsed(scorer, sources, (), thread_count(cluster.threads)):
             frames.append(ray.put(chunk.frame))
             blocks.append(ray.put(_packed(rows)))
         if not blocks:
             yield from score_sources(scorer, sources, 1)
             return
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         dataset = ray.data.from_arrow_refs(blocks)
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
@@ -45,7 +48,7 @@ def score_on(cluster: Cluster, scorer: Scorer, sources: Sequence[Source]) -> Ite
 
 
 class _Scoring:
-    def __init__(self, snapshot: ray.ObjectRef) -> None:
+    def __init__(self, snapshot: Any) -> None:
         self._scorer = Scorer(ray.get(snapshot))
 
     def __call__(self, block: pa.Table) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import tempfile
 from importlib.metadata import version
+from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
@@ -59,7 +60,7 @@ def _job(loop: Loop, stretches: list[Stretch], workers: int, threads: int) -> Jo
 
 
 def _train(cluster: Cluster, job: Job, workers: int) -> None:
-    failures = FailureConfig(max_failures=_RESTARTS, controller_failure_limit=_RESTARTS)
+    limits: dict[str, Any] = {"max_failures": _RESTARTS, "controller_failure_limit": _RESTARTS}
     with tempfile.TemporaryDirectory(prefix="hedgerank-") as unused:  # Ray Train wants a folder
         trainer = TorchTrainer(
             lambda: work(job),
@@ -67,7 +68,7 @@ def _train(cluster: Cluster, job: Job, workers: int) -> None:
             scaling_config=ScalingConfig(
                 num_workers=workers, resources_per_worker={"CPU": job.threads}
             ),
-            run_config=RunConfig(storage_path=unused, failure_config=failures),
+            run_config=RunConfig(storage_path=unused, failure_config=FailureConfig(**limits)),
         )
         try:
             trainer.fit()
