@@ -64,6 +64,7 @@ def test_a_sweep_sets_a_weight_or_a_key_of_a_step():
         ({"sweep": SWEEP | {"step": 2}}, "sweep.step is 2"),
         ({"sweep": SWEEP | {"setting": "wach"}}, 'Did you mean "watch"?'),
         ({"measures": ["watchtime"]}, 'Did you mean "watch_time"?'),
+        ({"measures": ["nope + 1"]}, "measures: "),
         ({"measures": ["search_abandonment"]}, 'this world has no "search_abandonment"'),
     ],
 )

@@ -58,7 +58,7 @@ def test_a_ratio_over_a_lift_that_could_be_zero_has_no_bounds():
     [
         (np.zeros((2, 3)), "nothing to measure"),
         (sums(np.zeros(3)), "not above zero"),
-        (sums(np.ones(1)), "two users"),
+        (sums(np.ones(1)), "needs 2 pairs"),
     ],
 )
 def test_an_undefined_lift_says_why(control, reason):
@@ -66,3 +66,8 @@ def test_an_undefined_lift_says_why(control, reason):
     assert found.verdict == "undefined"
     assert math.isnan(found.interval[0])
     assert reason in found.note
+
+
+def test_a_few_users_who_moved_give_no_verdict():
+    control = np.ones(1000)
+    assert lift(sums(control), sums(control + (np.arange(1000) < 5)), fewest=10).errors is None

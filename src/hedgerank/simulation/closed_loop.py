@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.errors import HedgerankError, RefusedError
+from hedgerank.errors import ConfigError, HedgerankError, RefusedError
 from hedgerank.model import Model, fit
 from hedgerank.progress import progress
 from hedgerank.results import Report
@@ -68,7 +68,10 @@ class _Run:
         self.log = pl.concat([*earlier, self.world.log(1)])
         if self.log.is_empty():
             raise RefusedError(f"Seed {seed}: nobody came in the warm-up. Raise `users`.")
-        self.measures = Measures(plan, plan.surface.events(self.world, self.log.head(100)))
+        try:
+            self.measures = Measures(plan, plan.surface.events(self.world, self.log.head(100)))
+        except HedgerankError as error:
+            raise ConfigError(f"measures: {error}") from None
         self._warmed: dict[str, Model] = {}
 
     def all_arms(self, arms: dict[str, Arm]) -> dict[str, Tallies]:

@@ -23,7 +23,6 @@ _CONFIGS = {
     "demo-search.toml": "search/hedgerank.toml",
     "demo-experiment.toml": "experiment.toml",
 }
-_HEADLINES = {"tasks": "click", "uncertainty": "risky", "fair_watch": "duration_ms:"}
 
 
 def run_demo(folder: Path) -> Report:
@@ -46,10 +45,16 @@ def run_demo(folder: Path) -> Report:
 
 def summary(report: Report) -> Report:
     """The demo's main findings and two small tables, for a terminal."""
-    findings = report["ranking"].findings[:1]
-    for name, word in _HEADLINES.items():
-        told = [finding for finding in report[name].findings if word in finding]
-        findings += [f"{report[name].title.split(':')[0]}: {finding}" for finding in told[:1]]
+    doubt = report["uncertainty"].tables["by_age"]["item_link_sd"]
+    bias = report["fair_watch"].tables["dependence"].filter(feature="duration_ms")
+    left = dict(bias.select("signal", "correlation").rows())
+    findings = [
+        *report["ranking"].findings,
+        f"Uncertainty: the model is {doubt[0] / doubt[-1]:.1f} times as unsure of the newest "
+        "videos as of the oldest.",
+        f"Debiasing: the correlation of predicted watch time with a video's length falls from "
+        f"{left['prediction']:.2f} to {left['z']:.2f}.",
+    ]
     sections = {
         "feed": Section(
             title="Video feed",
@@ -119,7 +124,7 @@ def _against_truth(world: VideoPlatform, candidates: pl.DataFrame, ranked: pl.Da
     truths = pl.col("true_click", "true_like", "true_watch", "true_preference").mean()
     table = pl.concat(
         world.truth(rows).select(pl.lit(name).alias("rows"), truths)
-        for name, rows in (("all candidates", candidates), ("hedgerank's top 10", ranked))
+        for name, rows in (("all candidates", candidates), ("hedgerank's top ten", ranked))
     )
     chance, ours = table["true_click"]
     finding = (

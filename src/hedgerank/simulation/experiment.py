@@ -109,7 +109,8 @@ class Experiment(Table):
     def ready_arms(self) -> dict[str, Arm]:
         """Each arm's checked config and policy, with a sweep written out as arms."""
         base, _ = read_settings(self.base or _HERE / "models" / f"{self.world}.toml", "config")
-        base, arms = _merged(base | {"log": self.surface.roles}, self.model), {}
+        base = _merged(base | {"log": self.surface.roles}, self.model)
+        arms: dict[str, Arm] = {}
         for name, arm in self.arms.items():
             config = Config.parse(_merged(base, arm.model), f'The model of arm "{name}"')
             try:

@@ -48,7 +48,7 @@ class Measures:
         for name in dict.fromkeys(experiment.measures or surface.usual):
             if name.isidentifier() and name not in known:
                 hint = suggest(name, known)
-                raise ConfigError(f'measures: this world has no "{name}". {hint}')
+                raise ConfigError(f'this world has no "{name}". {hint}')
             self._add(name, source)
         _running(source, surface.plan, self._metrics, sample["user_id"].unique(), [])
 

@@ -12,6 +12,7 @@ from hedgerank.simulation.paired import Lift, lift, ratio_of_lifts
 
 _BAND = ("lift_low", "lift_high")
 _MOST_BANDS = 3  # more would hide the lines
+_FEWEST_USERS = 10  # a few who all moved one way would look certain
 _TEXT = {"note": pl.String}
 
 
@@ -36,7 +37,8 @@ class Outcome:
 
     def _lift(self, arm: str, measure: str, day: int | None = None) -> Lift:
         at = (day or self._plan.days) - 1
-        return lift(*(self._tallies[each][measure][at] for each in (self._control, arm)))
+        control, treatment = (self._tallies[each][measure][at] for each in (self._control, arm))
+        return lift(control, treatment, fewest=_FEWEST_USERS if self._plan.seeds == 1 else 2)
 
     def _lifts(self) -> Section:
         rows = [
@@ -80,7 +82,7 @@ class Outcome:
         ):
             names = table.filter(pl.col("verdict").is_in(verdicts))["measure"].to_list()
             parts += [f"{words} {_listed(names)}"] if names else []
-        return f'Against "{self._control}", "{arm}" {", and ".join(parts)}.'
+        return f'Against "{self._control}", "{arm}" {"; it ".join(parts)}.'
 
     def _daily(self) -> Section:
         table = pl.DataFrame(

@@ -43,21 +43,25 @@ class Lift:
         return "higher" if low > 0 else "lower" if high < 0 else "unclear"
 
 
-def lift(control: Floats, treatment: Floats) -> Lift:
-    """Compare two arms, each given as [numerator or denominator, pair], by the delta method."""
+def lift(control: Floats, treatment: Floats, *, fewest: int = 2) -> Lift:
+    """Compare two arms, each given as [numerator or denominator, pair], by the delta method.
+
+    If any pair differs, an interval needs the `fewest` that do.
+    """
     if not (control[1].sum() and treatment[1].sum()):
         return Lift(note="An arm has nothing to measure this on.")
     (before, noise_before), (after, noise_after) = _ratio(control), _ratio(treatment)
     if before <= 0:
         note = "The control's value is not above zero, so a percentage has no meaning."
         return Lift(control=before, treatment=after, note=note)
-    growth, paired = after / before, control.shape[1] > 1
+    growth, differing = after / before, int((control != treatment).any(axis=0).sum())
+    enough = control.shape[1] > 1 and not 0 < differing < fewest
     return Lift(
         control=before,
         treatment=after,
         value=growth - 1,
-        errors=(noise_after - growth * noise_before) / before if paired else None,
-        note=None if paired else "An interval needs two users, or two seeds.",
+        errors=(noise_after - growth * noise_before) / before if enough else None,
+        note=None if enough else f"An interval needs {fewest} pairs in which the arms differ.",
     )
 
 
