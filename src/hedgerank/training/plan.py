@@ -66,7 +66,8 @@ def plan(
 
 def _batch_size(rows: int, learned: int) -> int:
     """Small while the model is young, so that one pass over a small log makes enough steps."""
-    size = max(_SMALLEST_BATCH, min(learned // _FEWEST_STEPS, rows // 16))
+    for_period = max(rows // 16, min(rows // 4, learned // 1024))  # a mature model needs fewer
+    size = max(_SMALLEST_BATCH, min(learned // _FEWEST_STEPS, for_period))
     return 1 << size.bit_length() - 1
 
 
