@@ -1,0 +1,42 @@
+"""`evaluate` on 5 million rows and `ab` on 10 million, beside `fit` on 5 million.
+
+    python -m benchmarks.analysis
+
+Each is the whole command, on Parquet files and one core. `ab` has seven arms, a mean and a ratio
+by user, and daily curves.
+"""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness, logs
+
+
+def main() -> None:
+    """Print the time and memory of each command."""
+    log = logs.generate(25_000_000, users=500_000, items=100_000, format="parquet")
+    days = sorted(log.train.parent.glob(log.train.name))  # 2.5 million rows each
+    with tempfile.TemporaryDirectory() as scratch:
+        config, model = Path(scratch, "config.toml"), Path(scratch, "model")
+        settings = logs.config(log.train)
+        settings["log"]["path"] = [str(day) for day in days[:2]]
+        config.write_text(logs.toml(settings))
+        arms = ["--arm", "age_band", "--control", "0", "--unit", logs.USER, "--time", logs.TIME]
+        commands = {
+            "fit, 5 million": ["fit", config, "--out", model],
+            "evaluate, 5 million": ["evaluate", model, *days[2:4]],
+            "ab, 10 million": ["ab", *days[4:], *arms, "--metric", "click", "click/views"],
+        }
+        runs = {
+            name: harness.run([harness.HEDGERANK, *words, "--json"], threads=1)
+            for name, words in commands.items()
+        }
+    rows = [
+        {"Command": name, "Seconds": f"{run.seconds:.1f}", "Peak MB": f"{run.peak_mb:,.0f}"}
+        for name, run in runs.items()
+    ]
+    harness.print_table("Analysis beside training", rows)
+
+
+if __name__ == "__main__":
+    main()
