@@ -37,4 +37,4 @@ def test_a_missing_extra_is_named(command, model_folder, today, monkeypatch):
     monkeypatch.setattr(connection, "find_spec", lambda name: None)
     today.write_csv("rows.csv")
     words = ["score", model_folder, "rows.csv", "--out", "out.csv", "--ray", "head.invalid:1"]
-    assert 'pip install "hedgerank[ray]"' in command.error(*words)
+    assert 'pip install ".[ray]"' in command.error(*words)

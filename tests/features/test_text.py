@@ -55,7 +55,7 @@ def test_blank_texts_are_zeros_and_load_nothing(monkeypatch):
     encoder = TextEncoder(DEFAULT_ENCODER, 4)
     assert encoder.encode([None, "", " \n"]).tolist() == [[0] * 4] * 3
     assert encoder.encode([]).shape == (0, 4)
-    with pytest.raises(ConfigError, match=r"hedgerank\[text\]"):
+    with pytest.raises(ConfigError, match=r"\[text\]"):
         encoder.encode(["shoes"])
 
 

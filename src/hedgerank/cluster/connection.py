@@ -38,7 +38,9 @@ class Cluster:
         if self.workers is not None and self.workers < 1:
             raise ConfigError(f"workers must be at least 1, not {self.workers}.")
         if not find_spec("ray"):
-            raise ClusterError('Ray is not installed. Run: pip install "hedgerank[ray]"')
+            raise ClusterError(
+                'Ray is not installed. In the source folder, run: pip install ".[ray]"'
+            )
         try:  # Ray itself would retry for minutes
             socket.create_connection((found[1] or found[2], int(found[3])), _PATIENCE).close()
         except OSError as error:

@@ -210,5 +210,5 @@ def _extra(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f'Text features need {module}. Run: pip install "hedgerank[text]"'
+            f'Text features need {module}. In the source folder, run: pip install ".[text]"'
         ) from error
