@@ -65,7 +65,7 @@ class Calendar:
             for day in range(ago.min(), min(ago.max() + 1, 64)):
                 active = users[ago == day]
                 pending = self._pending[active]
-                self._touched.append(np.unique(active[pending == 0]))
+                self._touched.append(active[pending == 0])
                 self._pending[active] = pending | np.uint64(1 << day)
 
     def close(self) -> None:

@@ -78,7 +78,7 @@ class History:
     def close(self) -> None:
         """Make the noted rows count."""
         for slots in self._touched:
-            self._counts[slots] += self._pending[slots]
+            self._counts[slots] = self._counts.take(slots, 0) + self._pending.take(slots, 0)
             self._pending[slots] = 0
         self._counts[UNKNOWN] = 0
         self._moments += self._pending_moments

@@ -95,7 +95,7 @@ class Parser:
         if log.time:
             rows["@time"] = self.times(chunk)
         if request := next(filter(chunk.has, filter(None, [log.request, REQUEST])), None):
-            rows["@request"] = keys_of(chunk.text(request))
+            rows["@request"] = chunk.keys(request)
         elif log.request:
             rows["@request"] = np.full(len(chunk), MISSING)
         rows["@impression"] = (
@@ -119,7 +119,7 @@ class Parser:
     def _read(self, chunk: Chunk, name: str) -> Array:
         match self.types[name]:
             case "key":
-                return keys_of(chunk.text(name))
+                return chunk.keys(name)
             case "number":
                 return chunk.numbers(name, "a numeric feature").clip(-LARGEST, LARGEST)
             case "tags":
@@ -181,7 +181,7 @@ def _logged(chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
     if not isinstance(source, str):
         return np.full(len(chunk), float(source))
     if column.domain == "key":
-        return keys_of(chunk.text(source))
+        return chunk.keys(source)
     if column.domain == "name":
         return _bytes(chunk.text(source)) if chunk.has(source) else np.zeros(len(chunk), _NAME)
     values = chunk.numbers(source, column.purpose)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hedgerank.errors import DataError
 from hedgerank.logs.columns import Column, present
 from hedgerank.logs.expressions import Use, parse_expression
+from hedgerank.logs.keys import Keys, keys_of
 from hedgerank.logs.numbers import parse_number, to_numbers
 from hedgerank.logs.text import split_tags, to_tags, to_text
 from hedgerank.logs.times import NO_TIME, to_times
@@ -42,6 +43,11 @@ class Chunk:
     def text(self, name: str) -> pl.Series:
         """Trimmed text, with whole numbers as their digits and null for a blank."""
         return to_text(self._column(name).values)
+
+    def keys(self, name: str) -> Keys:
+        """The 64-bit key of each value."""
+        values = self._column(name).values
+        return keys_of(values if values.dtype == pl.String else to_text(values))
 
     def tags(self, name: str) -> pl.Series:
         """A list of texts for each row, empty where the value is missing."""

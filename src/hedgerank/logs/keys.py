@@ -50,10 +50,14 @@ def uniform(keys: Keys, salt: int = 0) -> NDArray[np.float64]:
 
 
 def keys_of(texts: pl.Series) -> Keys:
-    """The keys of a column of text."""
+    """The keys of a column of text, whatever white space surrounds it."""
     if texts.is_empty():
         return np.zeros(0, np.uint64)
-    joined = texts.fill_null("").str.join("\0").cast(pl.Binary).item()
+    texts = texts.fill_null("") if texts.has_nulls() else texts
+    joined = texts.str.join("\0").cast(pl.Binary).item()
+    if not joined.isascii() or any(space in joined for space in b"\t\n\v\f\r "):
+        texts = texts.str.strip_chars()
+        joined = texts.str.join("\0").cast(pl.Binary).item()
     keys = keys_of_joined(joined)
     return keys if len(keys) == len(texts) else keys_of_values(texts.to_list())
 

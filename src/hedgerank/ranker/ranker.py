@@ -106,6 +106,6 @@ class Ranker(nn.Module):
         links = self._predict(hidden.float(), numbers, position)
         slope = self.targets.slope(links, labels, weight)
         (gradient,) = self.optimiser.step(links, slope, [inputs], team=team)
-        whitened = self.whitening(gradient[:, :split].unflatten(1, embedded.shape[1:]), team)
-        self.table.step(rows, whitened, team=team)
+        gradient = embedded.copy_(gradient[:, :split].unflatten(1, embedded.shape[1:]))
+        self.table.step(rows, gradient, transform=self.whitening(gradient, team), team=team)
         return links.detach()

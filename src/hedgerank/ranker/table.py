@@ -1,6 +1,7 @@
 """Per-id rows that are learned sparsely and stay outside the scoring graph."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -56,20 +57,24 @@ class SparseTable:
         """[n, fields, width], as the scorer will gather it."""
         return torch.from_numpy(gather(self.rows, batch, self.fields)).to(device)
 
-    def step(self, batch: Rows, gradient: Tensor, *, team: Team = ALONE) -> None:
-        """Descend the gradient of what `read` gave, of a loss that is a mean over the batch."""
-        slots, tags, share = field_slots(batch, self.fields)
-        width, flat = self.rows.shape[1], slots.T.reshape(-1)
-        by_field = gradient.cpu().numpy().swapaxes(0, 1)
-        slopes = by_field[: slots.shape[1]].reshape(-1, width)
-        if tags.size:
-            row, field, _ = real = np.nonzero(tags)
-            pooled = by_field[slots.shape[1] + field, row] * share[row, field]
-            flat, slopes = np.concatenate([flat, tags[real]]), np.concatenate([slopes, pooled])
-        unique, sums = self._by_slot(flat, slopes)
-        sums *= len(slots)
+    def step(
+        self, batch: Rows, gradient: Tensor, *, transform: Tensor | None = None, team: Team = ALONE
+    ) -> None:
+        """Descend the gradient of what `read` gave, of a loss that is a mean over the batch.
+
+        Each field's gradients are first multiplied by its matrix in `transform`.
+        """
+        unique, sums, fields = self._by_slot(batch, gradient.cpu().numpy())
+        if transform is not None:
+            bounds = np.searchsorted(fields, np.arange(len(transform) + 1)).tolist()
+            for matrix, span in zip(transform.cpu().numpy(), pairwise(bounds), strict=True):
+                sums[slice(*span)] = sums[slice(*span)] @ matrix
+        sums *= len(gradient)
         if team.size > 1:
-            unique, sums = self._by_slot(*team.pool(unique, sums))
+            slots, pooled = team.pool(unique, sums)
+            unique, which = distinct(slots, self._scratch)
+            sums = _add_up(pooled, which, len(unique))
+        width = self.rows.shape[1]
         squares = self._squares.take(unique) + np.square(sums) @ np.full(width, 1 / width, "f")
         self._squares[unique] = squares
         sums *= (self.rate / np.sqrt(squares + self._inertia))[:, None]
@@ -77,9 +82,24 @@ class SparseTable:
         self.rows.view(whole)[unique, 0] = (self.rows.take(unique, axis=0) - sums).view(whole)[:, 0]
         self.rows[UNKNOWN] = 0
 
-    def _by_slot(self, slots: Array, slopes: Array) -> tuple[Array, Array]:
-        unique, which = distinct(slots, self._scratch)
-        return unique, _add_up(slopes, which, len(unique))
+    def _by_slot(self, batch: Rows, gradient: Array) -> tuple[Array, Array, Array]:
+        """The batch's distinct slots, field by field; each one's summed gradient; and its field."""
+        slots, tags, share = field_slots(batch, self.fields)
+        (size, first_tag), listed = slots.shape, slots.T.reshape(-1)
+        fields = np.arange(first_tag).repeat(size)
+        if tags.size:
+            field, row, place = np.nonzero(tags.swapaxes(0, 1))
+            listed = np.concatenate([listed, tags[row, field, place]])
+            fields = np.concatenate([fields, first_tag + field])
+        unique, which = distinct(listed, self._scratch)
+        owners = np.empty(len(unique), np.int64)
+        owners[which] = fields
+        by_row = which[: slots.size].reshape(first_tag, size).T.reshape(-1)
+        sums = _add_up(gradient[:, :first_tag].reshape(-1, gradient.shape[2]), by_row, len(unique))
+        if tags.size:
+            pooled = gradient[row, first_tag + field] * share[row, field]
+            sums += _add_up(pooled, which[slots.size :], len(unique))
+        return unique, sums, owners
 
 
 def _add_up(rows: Array, which: Array, size: int) -> Array:

@@ -25,11 +25,10 @@ class Whitening(nn.Module):
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def forward(self, gradient: Tensor, team: Team = ALONE) -> Tensor:
-        """[n, fields, dimension] gradients, whitened."""
-        by_field = gradient.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
-        if int(self.steps.add_(1)) % _EVERY == 1 and by_field.numel():
-            self._estimate(by_field, team)
-        return (by_field @ self.transform).transpose(0, 1)
+        """Note [n, fields, dimension] gradients, and give each field's matrix for them."""
+        if int(self.steps.add_(1)) % _EVERY == 1 and gradient.numel():
+            self._estimate(gradient.transpose(0, 1), team)
+        return self.transform
 
     def _estimate(self, by_field: Tensor, team: Team) -> None:
         products = team.mean(by_field.mT @ by_field)

@@ -7,7 +7,7 @@ import polars as pl
 
 from hedgerank.features.reading import chunks_of
 from hedgerank.logs.chunks import Chunk
-from hedgerank.logs.keys import MISSING, keys_of, mix
+from hedgerank.logs.keys import MISSING, mix
 from hedgerank.logs.rows import Array, Rows
 from hedgerank.logs.sources import Source
 from hedgerank.parallel import ahead, mapped
@@ -116,7 +116,7 @@ def parsed(
 
     def parse(read: tuple[int, Chunk]) -> tuple[Chunk, Rows]:
         chunk = read[1]
-        return chunk, parser.features(chunk) | {name: keys_of(chunk.text(name)) for name in keys}
+        return chunk, parser.features(chunk) | {name: chunk.keys(name) for name in keys}
 
     return ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
 

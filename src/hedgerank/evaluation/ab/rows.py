@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hedgerank.errors import DataError
 from hedgerank.evaluation.ab.plan import Plan
 from hedgerank.logs.chunks import NO_TIME, Chunk
-from hedgerank.logs.keys import MISSING, keys_of, keys_of_values, text_of
+from hedgerank.logs.keys import MISSING, keys_of_values, text_of
 from hedgerank.logs.sources import Source
 
 HOUR_MS = 3_600_000
@@ -64,7 +64,7 @@ class Rows:
 
     def keys(self, name: str | None) -> NDArray[np.uint64]:
         assert name is not None
-        return keys_of(self.chunk.text(name))
+        return self.chunk.keys(name)
 
     def select(self, *names: str, **values: Any) -> pl.DataFrame:
         """Columns of `frame` and further values, with `before` (null: the row is left out)."""
@@ -99,7 +99,7 @@ class Reader:
     def _frame(self, chunk: Chunk, count: int) -> pl.DataFrame:
         plan = self.plan
         places = np.arange(count + 1, count + 1 + len(chunk))
-        unit = keys_of(chunk.text(plan.unit)) if plan.unit else places.astype(np.uint64)
+        unit = chunk.keys(plan.unit) if plan.unit else places.astype(np.uint64)
         time = chunk.times(plan.time, plan.timezone) if plan.time else places
         timed = time != NO_TIME
         hour = self._local(np.where(timed, time, 0)) // HOUR_MS if plan.time else places * 0

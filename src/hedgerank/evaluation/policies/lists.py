@@ -10,7 +10,7 @@ import numpy as np
 from hedgerank.errors import DataError, RefusedError
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import chunks_of, names
-from hedgerank.logs.keys import MISSING, keys_of, mix
+from hedgerank.logs.keys import MISSING, mix
 from hedgerank.logs.rows import Array, Rows, concat, count, fingerprints, take
 from hedgerank.logs.sources import CHUNK_ROWS, Source
 
@@ -34,9 +34,9 @@ def from_files(
         return [*parser.require_features(source), by, *keys]
 
     for _, chunk in chunks_of(sources, check, "Ranking"):
-        lists = keys_of(chunk.text(by))
+        lists = chunk.keys(by)
         if (kept := find(lists, wanted)[1] & (lists != MISSING)).any():
-            rows = parser.features(chunk) | {name: keys_of(chunk.text(name)) for name in keys}
+            rows = parser.features(chunk) | {name: chunk.keys(name) for name in keys}
             yield take(rows | {"@list": lists}, kept)
 
 
@@ -60,7 +60,7 @@ class Catalogue:
                 source.require(name, "in a catalogue of candidates")
 
         parts = [
-            parser.attributes(chunk, parser.types) | {n: keys_of(chunk.text(n)) for n in keys}
+            parser.attributes(chunk, parser.types) | {n: chunk.keys(n) for n in keys}
             for _, chunk in chunks_of(sources, check, "Reading")
         ]
         if not parts:
