@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,11 +55,6 @@ class Period:
     honest: View | None  # of `sample`, by the model as it stood before the period
     candidates: Rows | None = None  # for `calibrate`: a capped batch of logged candidates
     last: bool = False  # for `calibrate`: this `fit` or `update` ends with it
-
-    @cached_property
-    def rescored(self) -> View | None:
-        """`sample` through the weights as they are when this is first read."""
-        return None if self.sample is None else self.view(self.sample)
 
 
 class Signal(nn.Module):
