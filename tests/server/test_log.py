@@ -242,3 +242,25 @@ def test_ab_takes_the_log_with_every_user_of_each_arm(site, ask):
     assert effects["treatment"][0] == pytest.approx(
         other["is_click"].sum() / other["user"].n_unique()
     )
+
+
+def test_logs_named_together_are_joined_and_a_copy_counts_once(site, ask, tmp_path):
+    elsewhere, copy = tmp_path / "elsewhere", tmp_path / "copy"
+    one, other = site.worker(), site.worker(log=elsewhere)
+    tell(other, ask(one), seen=3)
+    shutil.copytree(elsewhere, copy)
+    tell(other, ask(other), seen=2)
+    site.stop()
+    with lessons(hedgerank.load(site.model).config, [site.log, elsewhere, copy]) as given:
+        assert len(pl.read_parquet(given.log)) == 5
+        assert not any("eedback skipped" in note or "Duplicate" in note for note in given.notes)
+
+
+def test_the_waiting_time_says_which_feedback_is_late(site, ask):
+    client = site.worker("[serving]\nwait_minutes = 2")
+    prompt, slow = ask(client), ask(client)
+    for answer in (prompt, slow):
+        site.now += 100
+        tell(client, answer, seen=1)
+    site.stop()
+    assert lesson(site)[0]["request_id"].to_list() == [prompt["id"]]

@@ -61,6 +61,15 @@ def test_a_bad_body_gets_a_400_that_names_the_field(site):
         assert (response.status_code, named in response.json()["error"]) == (400, True), named
 
 
+@pytest.mark.parametrize("limit", ["max_candidates", "max_text"])
+def test_a_limit_can_be_set(site, ask, limit):
+    client = site.worker(f"[serving]\n{limit} = 20")
+    assert ask(client, context={"source": "x" * 20})["items"]
+    over = {"user": 1, "candidates": list(range(21)), "context": {"source": "x" * 21}}
+    response = client.post("/rank", json=over)
+    assert (response.status_code, "<= 20" in response.json()["error"]) == (400, True)
+
+
 def test_what_is_not_json_gets_a_400(site):
     client = site.worker()
     deep = b'{"candidates": [{"x": ' + b"[" * 100_000

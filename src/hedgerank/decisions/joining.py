@@ -16,7 +16,15 @@ import numpy as np
 import polars as pl
 
 from hedgerank.decisions.records import Decision, Fields, decode_decision, decode_feedback
-from hedgerank.decisions.segments import DECISION, FEEDBACK, HOUR, SECOND, Segment, segments_of
+from hedgerank.decisions.segments import (
+    DECISION,
+    FEEDBACK,
+    HOUR,
+    SECOND,
+    Place,
+    Segment,
+    segments_of,
+)
 from hedgerank.errors import ConfigError
 from hedgerank.logs.keys import keys_of_columns
 from hedgerank.logs.rows import Array, Rows
@@ -54,22 +62,24 @@ class Joined:
 class Reading:
     """One pass over the part of a log that lies beyond some bookmarks.
 
+    Several folders are one log, as feedback may reach another machine than its request did.
     `bookmarks` gives for each file's key the offset up to which it was read, and is moved on.
     `wait_minutes` takes requests of that age even if their waiting time is not over.
     """
 
     def __init__(
         self,
-        folder: str | os.PathLike[str],
+        folders: Place | Sequence[Place],
         bookmarks: dict[int, int] | None = None,
         *,
         wait_minutes: float | None = None,
     ) -> None:
         if wait_minutes is not None and not 0 <= wait_minutes < 1e9:
             raise ConfigError(f"The wait must be 0 minutes or more, not {wait_minutes}.")
-        self.folder, self.bookmarks = folder, {} if bookmarks is None else bookmarks
+        self.bookmarks = {} if bookmarks is None else bookmarks
         self.tally: Counter[str] = Counter()
-        self._segments, self._now = segments_of(folder), int(time.time() * SECOND)
+        listed = [folders] if isinstance(folders, str | os.PathLike) else folders
+        self._segments, self._now = segments_of(listed), int(time.time() * SECOND)
         self._wait = None if wait_minutes is None else int(wait_minutes * 60 * SECOND)
         self._indexes: dict[int, pl.DataFrame] = {}  # of the segments around the hour being read
 

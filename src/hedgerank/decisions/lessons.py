@@ -65,18 +65,16 @@ def lessons(
         return
     bookmarks = bookmarks_in(saved or {})
     with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
-        files, notes = _Files(config, Path(scratch)), []
-        for folder in folders:
-            reading = Reading(folder, bookmarks, wait_minutes=wait)
-            for joined in reading.requests(unanswered=False):
-                files.add(joined)
-            notes += reading.notes()
+        files = _Files(config, Path(scratch))
+        reading = Reading(folders, bookmarks, wait_minutes=wait)
+        for joined in reading.requests(unanswered=False):
+            files.add(joined)
         files.flush()
         yield Lessons(
             log=[*(each for each in given if not is_decision_log(each)), *files.log] or None,
             candidates=[*_listed(candidates), *files.candidates] or None,
             marks={"decisions": np.array(sorted(bookmarks.items()), np.int64).reshape(-1, 2)},
-            notes=notes + files.notes(),
+            notes=reading.notes() + files.notes(),
         )
 
 

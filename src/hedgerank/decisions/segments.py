@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -29,6 +30,8 @@ MAGIC = b"\xffhr1"
 HEADER = struct.Struct("<4sIIIqqq")  # magic, kind, length, CRC-32, time, wait, key
 INDEX = np.dtype([(name, np.int64) for name in ("start", "end", "kind", "time", "wait", "key")])
 _HOUR_NAME = "%Y-%m-%dT%H"
+
+Place = str | os.PathLike[str]
 
 
 class Entry(NamedTuple):
@@ -103,17 +106,21 @@ class Segment:
         return payload if zlib.crc32(payload) == HEADER.unpack_from(record)[3] else None
 
 
-def segments_of(folder: str | os.PathLike[str]) -> list[Segment]:
-    """The files of a log, oldest first."""
+def segments_of(folders: Sequence[Place]) -> list[Segment]:
+    """The files in these folders, oldest first. Of several copies of one, the longest counts."""
+    found = [segment for folder in folders for segment in _segments_in(folder)]
+    longest = {each.key: each for each in sorted(found, key=lambda each: each.path.stat().st_size)}
+    return sorted(longest.values(), key=lambda each: (each.hour, each.path.name))
+
+
+def _segments_in(folder: Place) -> Iterator[Segment]:
     if not is_decision_log(folder):
         raise DataError(f"{folder} is not a decision log. Name the folder that `serve` logs to.")
-    found = []
-    for path in sorted(Path(folder).expanduser().glob(f"*/*{SUFFIX}")):
+    for path in Path(folder).expanduser().glob(f"*/*{SUFFIX}"):
         try:
             start = datetime.strptime(path.parent.name, _HOUR_NAME).replace(tzinfo=UTC)
         except ValueError:
             raise DataError(
                 f"{path.parent} is not named after an hour. Give it back its name, or move it away."
             ) from None
-        found.append(Segment(path, int(start.timestamp()) // 3600))
-    return found
+        yield Segment(path, int(start.timestamp()) // 3600)

@@ -28,7 +28,7 @@ from hedgerank.server.metrics import Metrics
 from hedgerank.server.openapi import document
 from hedgerank.server.options import Options
 from hedgerank.server.protocol import Problem, Receipt
-from hedgerank.server.recent import Recent
+from hedgerank.server.recent import RecentRequests
 from hedgerank.server.watcher import Watcher
 from hedgerank.store.snapshot import sync
 
@@ -45,7 +45,7 @@ class Worker:
         )
         self._journal = Journal(options.log, lost=self._metrics.lost) if options.log else None
         self._rng = np.random.default_rng() if options.log else None
-        self._recent = Recent(options.recent)
+        self._recent = RecentRequests(options.recent)
         self.app = Starlette(
             routes=[
                 self._route("POST", "/rank", self._rank),

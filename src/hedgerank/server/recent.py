@@ -10,7 +10,7 @@ from pathlib import Path
 BYTES = 8 << 20
 
 
-class Recent:
+class RecentRequests:
     """A table of fingerprints, in a file of `BYTES` zeros if workers are to share it."""
 
     def __init__(self, path: Path | None) -> None:

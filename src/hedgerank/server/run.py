@@ -19,7 +19,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from hedgerank.decisions.journal import prepare
-from hedgerank.decisions.segments import IN_MODEL
+from hedgerank.decisions.segments import IN_MODEL, Place
 from hedgerank.errors import ConfigError
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.server import recent
@@ -39,8 +39,6 @@ _LOGGING: dict[str, Any] = {
         for name, level in (("hedgerank", "INFO"), ("uvicorn", "WARNING"))
     },
 }
-
-Place = str | os.PathLike[str]
 
 
 def serve(
