@@ -17,9 +17,10 @@ import polars as pl
 import hedgerank
 from benchmarks import datasets, logs
 from benchmarks.harness import hardware, table
+from hedgerank.evaluation.metrics import correlation
 from hedgerank.results import Report
 from hedgerank.signals.debias import baselines
-from hedgerank.signals.debias.measures import correlation, ks_from_uniform
+from hedgerank.signals.debias.measures import ks_from_uniform
 from hedgerank.simulation import VideoPlatform
 
 Row = dict[str, Any]

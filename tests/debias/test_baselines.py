@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from hedgerank.evaluation.metrics import correlation
 from hedgerank.signals.debias import baselines, measures
 
 
@@ -38,7 +39,7 @@ def test_nts_is_a_half_when_the_unskipped_watch_time_is_the_items_usual():
 def test_weighted_measures_equal_scipys_on_repeated_rows():
     rng = np.random.default_rng(0)
     a, b, weight = rng.random(200), rng.random(200), rng.integers(1, 4, 200)
-    assert measures.correlation(a, b, weight) == pytest.approx(
+    assert correlation(a, b, weight) == pytest.approx(
         stats.pearsonr(a.repeat(weight), b.repeat(weight)).statistic
     )
     assert measures.ks_from_uniform(a, weight) == pytest.approx(
@@ -55,5 +56,5 @@ def test_the_correlation_ratio_allows_for_chance():
 
 
 def test_a_constant_has_no_correlation():
-    assert np.isnan(measures.correlation(np.ones(5), np.arange(5.0)))
+    assert np.isnan(correlation(np.ones(5), np.arange(5.0)))
     assert np.isnan(measures.correlation_ratio(np.ones(6), np.arange(6) % 2))

@@ -7,7 +7,8 @@ from scipy import stats
 
 import hedgerank
 from hedgerank.errors import ConfigError
-from hedgerank.signals.debias.measures import correlation, ks_from_uniform
+from hedgerank.evaluation.metrics import correlation
+from hedgerank.signals.debias.measures import ks_from_uniform
 
 GIVEN = {"task": "watch", "given": ["user", "length"]}
 CONFIG = {

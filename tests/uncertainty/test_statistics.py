@@ -5,8 +5,9 @@ import pytest
 import torch
 from scipy import stats
 
+from hedgerank.evaluation.metrics import correlation
 from hedgerank.signals.uncertainty.evidence import fit_curve
-from hedgerank.signals.uncertainty.measures import correlation, ranks, relative_aurc
+from hedgerank.signals.uncertainty.measures import ranks, relative_aurc
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.signals.uncertainty.residuals import Residuals, originals
 from hedgerank.signals.uncertainty.thresholds import Thresholds, cut

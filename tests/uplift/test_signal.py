@@ -237,3 +237,23 @@ def test_on_hillstrom_it_suppresses_only_with_the_arms_swapped(shared_data):
 def test_the_array_functions_load_neither_torch_nor_scipy():
     code = "import sys, hedgerank.signals.uplift; print({'torch', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_rows_of_one_request_count_as_one_piece_of_evidence(fit, strong, later):
+    """Pages are withheld as a whole, and each is logged as four rows with the page's reward."""
+
+    def pages(log):
+        return pl.concat([log.with_row_index("page")] * 4)
+
+    def margin(report, table, mean, bound):
+        row = report["uplift"].tables[table].row(0, named=True)
+        return row[mean] - row[bound]
+
+    log = pages(strong(2000))
+    model, told = (fit(log, {"log": {"request": "page"}}, unit=unit) for unit in (None, "page"))
+    certified = [margin(each.inspect(), "thresholds", "gain", "gain_low") for each in (model, told)]
+    assert certified[0] == pytest.approx(certified[1]) != 0
+    once, repeated = (model.evaluate(rows) for rows in (later.with_row_index("page"), pages(later)))
+    assert margin(repeated, "ordering", "qini", "low") == pytest.approx(
+        margin(once, "ordering", "qini", "low"), rel=0.01
+    )

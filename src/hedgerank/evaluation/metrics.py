@@ -11,6 +11,17 @@ def mean(values: Array, weight: Array) -> float:
     return float((values * weight).sum(dtype=np.float64) / total) if total > 0 else np.nan
 
 
+def correlation(a: Array, b: Array, weight: Array | None = None) -> float:
+    """Pearson's, over the rows in which both are finite; NaN if either is constant there."""
+    weight = np.ones(len(a)) if weight is None else weight
+    known = np.isfinite(a) & np.isfinite(b) & (weight > 0)
+    a, b, weight = a[known].astype(np.float64), b[known].astype(np.float64), weight[known]
+    if not len(a) or a.min() == a.max() or b.min() == b.max():
+        return np.nan
+    a, b = ((each - mean(each, weight)) / np.abs(each).max() for each in (a, b))
+    return mean(a * b, weight) / (mean(a * a, weight) * mean(b * b, weight)) ** 0.5
+
+
 def log_loss(labels: Array, chances: Array, weight: Array) -> float:
     """The mean negative log likelihood of binary labels."""
     likelihood = np.where(labels == 1, chances, 1 - chances.astype(np.float64))
@@ -68,10 +79,13 @@ def calibration(labels: Array, predictions: Array, weight: Array, bins: int = 10
 
 def quantile_bins(values: Array, bins: int) -> Array:
     """Each value's bin from 0, with about equal counts. Equal values share a bin."""
-    if not len(values):
-        return np.zeros(0, np.int64)
-    edges = np.quantile(values, np.arange(1, bins) / bins)
-    return np.searchsorted(edges, values)
+    return np.searchsorted(quantile_edges(values, bins), values)
+
+
+def quantile_edges(values: Array, bins: int) -> Array:
+    """The inner edges of bins that hold about equal counts of the finite values."""
+    known = values[np.isfinite(values)]
+    return np.quantile(known, np.arange(1, bins) / bins) if len(known) else known
 
 
 def _dcg(gains: Array, scores: Array, groups: Array, top: int) -> Array:

@@ -4,7 +4,7 @@ A feature is under its column's name: keys for a category, float64 for a number,
 padded with MISSING for tags. What else is known of a row has a name that begins with "@".
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ def count(rows: Rows) -> int:
 def take(rows: Rows, which: Array | slice) -> Rows:
     """The rows picked by a slice, a mask or indices."""
     return {name: column[which] for name, column in rows.items()}
+
+
+def blocks(rows: Rows, size: int) -> Iterator[Rows]:
+    """The rows in order, at most `size` at a time."""
+    return (take(rows, slice(start, start + size)) for start in range(0, count(rows), size))
 
 
 def absent_like(column: Array, size: int) -> Array:

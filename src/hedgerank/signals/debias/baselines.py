@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from hedgerank.evaluation.metrics import quantile_edges
 from hedgerank.links import from_link
 from hedgerank.logs.rows import Array
 
 
 def bucket_edges(values: Array, buckets: int = 10) -> Array:
-    """The inner edges of buckets with about equal counts."""
-    known = values[np.isfinite(values)]
-    return np.unique(np.quantile(known, np.arange(1, buckets) / buckets)) if len(known) else known
+    """The distinct inner edges of buckets with about equal counts."""
+    return np.unique(quantile_edges(values, buckets))
 
 
 def bucket_of(values: Array, edges: Array) -> Array:

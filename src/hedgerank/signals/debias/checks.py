@@ -8,12 +8,11 @@ import polars as pl
 
 from hedgerank.config import Config
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.evaluation.metrics import mean
+from hedgerank.evaluation.metrics import correlation, mean
 from hedgerank.logs.rows import Array
 from hedgerank.results import Chart, Section
 from hedgerank.signals.debias.efficiency import efficiency
 from hedgerank.signals.debias.measures import (
-    correlation,
     correlation_ratio,
     gaussian_nll,
     ks_from_uniform,

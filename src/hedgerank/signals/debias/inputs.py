@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from hedgerank.config.debias import Debias
 from hedgerank.features.layout import FACTS, POSITIONS
-from hedgerank.logs.rows import Array, Rows, concat, count, take
+from hedgerank.logs.rows import Array, Rows, blocks, concat, count, take
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.table import SparseTable
 from hedgerank.signals.base import Context, Period, View
@@ -84,8 +84,8 @@ class Borrowed(Inputs):
         return batch
 
     def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
-        blocks = (take(kept, slice(at, at + _BLOCK)) for at in range(0, count(kept), _BLOCK))
-        inputs, links = zip(*(self(period.view(self._batch(b))) for b in blocks), strict=True)
+        views = (period.view(self._batch(block)) for block in blocks(kept, _BLOCK))
+        inputs, links = zip(*map(self, views), strict=True)
         return torch.cat(inputs), torch.cat(links)
 
     def _batch(self, kept: Rows) -> Rows:
@@ -133,9 +133,8 @@ class Own(Inputs):
             return rows | {"inputs": rows["numbers"][:, self.selection.numbers]}
         if not self.optimiser.steps or count(rows) >= _ENOUGH:  # no id should learn a general shift
             self.tutor.set_scale(torch.from_numpy(rows["links"]))
-        starts = range(0, count(rows), period.batch_size)
         with self.optimiser.learning(horizon=1):
-            return concat([self._learn(take(rows, slice(n, n + starts.step))) for n in starts])
+            return concat([self._learn(block) for block in blocks(rows, period.batch_size)])
 
     def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
         return self._tensor(kept["inputs"].astype(np.float32)), self._tensor(kept["links"])

@@ -6,17 +6,6 @@ from hedgerank.evaluation.metrics import mean
 from hedgerank.logs.rows import Array
 
 
-def correlation(a: Array, b: Array, weight: Array | None = None) -> float:
-    """Pearson's, over the rows in which both are finite; NaN if either is constant there."""
-    weight = np.ones(len(a)) if weight is None else weight
-    known = np.isfinite(a) & np.isfinite(b) & (weight > 0)
-    a, b, weight = a[known].astype(np.float64), b[known].astype(np.float64), weight[known]
-    if not len(a) or a.min() == a.max() or b.min() == b.max():
-        return np.nan
-    a, b = ((each - mean(each, weight)) / np.abs(each).max() for each in (a, b))
-    return mean(a * b, weight) / (mean(a * a, weight) * mean(b * b, weight)) ** 0.5
-
-
 def correlation_ratio(values: Array, groups: Array, weight: Array | None = None) -> float:
     """The root of the share of variance between groups, less what chance alone would put there.
 

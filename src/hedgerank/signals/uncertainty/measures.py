@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.evaluation.metrics import mean, quantile_bins
+from hedgerank.evaluation.metrics import correlation, mean, quantile_bins
 from hedgerank.features.reading import row_periods
 from hedgerank.logs.keys import MISSING, combine
 from hedgerank.logs.rows import Array
@@ -193,11 +193,3 @@ def ranks(values: Array, weight: Array) -> Array:
     which = np.unique(values, return_inverse=True)[1]
     sizes = np.bincount(which, weight)
     return (np.cumsum(sizes) - sizes / 2)[which]
-
-
-def correlation(first: Array, second: Array, weight: Array) -> float:
-    """The weighted Pearson correlation; NaN if either does not vary."""
-    if not (np.ptp(first) and np.ptp(second)):
-        return np.nan
-    moments = np.cov(first, second, aweights=weight, bias=True)
-    return float(moments[0, 1] / np.sqrt(moments[0, 0]) / np.sqrt(moments[1, 1]))

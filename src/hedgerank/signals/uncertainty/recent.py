@@ -17,7 +17,7 @@ _WHOLE = ("slots", "tags", "position")
 _REAL = ("numbers", "facts", "given")
 
 
-class Recent(Window):
+class RecentRows(Window):
     """The latest encoded rows, with the information I that their ids had before their period.
 
     Tomorrow will bring new ids as today did, so an id that was new in its row stays unknown here.

@@ -11,7 +11,7 @@ from hedgerank.logs.rows import Array, Rows, count
 from hedgerank.policy.estimators import BASELINES, flag_of
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble
-from hedgerank.signals.uncertainty.recent import Recent
+from hedgerank.signals.uncertainty.recent import RecentRows
 from hedgerank.signals.uncertainty.task import Estimates
 from hedgerank.signals.uncertainty.thresholds import Thresholds
 
@@ -38,7 +38,9 @@ class UncertaintySignal(Signal):
             self.tasks[task] = estimates, thresholds.to(context.device)
             self.add_module(f"task:{task}", nn.ModuleList(self.tasks[task]))
             self.tables |= {f"{task}.{key}": table for key, table in estimates.tables.items()}
-        self.recent = Recent([each.seen_name for each, _ in self.tasks.values() if each.evidence])
+        self.recent = RecentRows(
+            [each.seen_name for each, _ in self.tasks.values() if each.evidence]
+        )
         self.baselines = nn.ModuleDict()
         if ranker and "ensemble" in section.estimators:
             self.baselines["ensemble"] = Ensemble(ranker, config.training.learning_rate)

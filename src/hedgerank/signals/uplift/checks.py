@@ -68,7 +68,8 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
     trial, complete = trial_of(uplift, rows, held_out.weight / (held_out.weight.mean() or 1))
     trial, columns = take(trial, complete), take(held_out.columns, complete)
     try:
-        assignment = Assignment.of(trial["shown"], trial["chance"], trial.get("unit"))
+        units = trial["unit"] if uplift.unit else None
+        assignment = Assignment.of(trial["shown"], trial["chance"], units)
         assignment.check(both_arms=False)
     except DataError as error:
         raise DataError(f"uplift: {error}") from None

@@ -9,11 +9,9 @@ from torch import Tensor, nn
 from hedgerank.config import Config
 from hedgerank.config.uplift import Uplift
 from hedgerank.features.layout import Layout, Selection
-from hedgerank.logs.rows import Rows, count, take
+from hedgerank.logs.rows import Rows, blocks, count
 from hedgerank.signals.uplift.learners import Direct, Learner, TwoModel
-from hedgerank.signals.uplift.tower import Inputs
-
-_BLOCK = 8192
+from hedgerank.signals.uplift.tower import BLOCK, Inputs
 
 
 def features_of(uplift: Uplift, config: Config, layout: Layout) -> Selection:
@@ -79,8 +77,7 @@ class Estimator(nn.Module):
     def predict(self, trial: Rows) -> list[Tensor]:
         """`forward` for stored rows."""
         parts = []
-        for start in range(0, count(trial), _BLOCK):
-            block = take(trial, slice(start, start + _BLOCK))
+        for block in blocks(trial, BLOCK):
             tables = {name: table.read(block, self.device) for name, table in self.tables.items()}
             parts.append(self(tables, torch.from_numpy(block["numbers"]).to(self.device)))
         return [torch.cat(each) for each in zip(*parts, strict=True)]

@@ -29,6 +29,7 @@ _KEPT: dict[str, type] = {
     **dict.fromkeys(["numbers", "rewards", "weight"], np.float32),
     **dict.fromkeys(["shown", "reserved"], np.bool_),
     "chance": np.float64,
+    "unit": np.int64,
 }
 
 
@@ -55,8 +56,7 @@ class UpliftSignal(Signal):
                 "unit that was randomised, or rates of labels. List more in [features]."
             )
         self.estimator = Estimator(uplift, chosen, device)
-        optional: dict[str, type] = {"unit": np.int64, "observed": np.float64}
-        kept = _KEPT | {key: kind for key, kind in optional.items() if getattr(uplift, key)}
+        kept = _KEPT | {"observed": np.float64} if uplift.observed else _KEPT
         self.window = Window(uplift.window_rows, kept)
         self.limit = nn.Buffer(torch.full((), NEVER, device=device))  # with no `by`
         self._numbers = np.array(chosen.numbers, np.int64)
@@ -81,7 +81,7 @@ class UpliftSignal(Signal):
         numbers = batch["numbers"] if self._all_numbers else batch["numbers"][:, self._numbers]
         trial |= {"slots": batch["slots"], "tags": batch["tags"], "numbers": numbers}
         trial["day"] = np.full(len(complete), period.day or 0)
-        trial["reserved"] = _reserved(batch, period.rng)
+        trial["reserved"] = _reserved(trial["unit"].view(np.uint64), period.rng)
         usable = complete & (trial["chance"] > 0) & (trial["chance"] < 1)
         self.window.add(trial if usable.all() else take(trial, usable))
         if self.uplift.by:
@@ -190,16 +190,13 @@ class UpliftSignal(Signal):
                     self.tables[key].rows[slot] = 1, limit
 
 
-def _reserved(batch: Rows, rng: np.random.Generator) -> Array:
+def _reserved(units: Array, rng: np.random.Generator) -> Array:
     """Which rows never teach. A unit, or else a request, is kept together in every period.
 
     Any other row gets one coin flip, which is stored with it: a hash of its values would put all
     the rows that look alike on one side.
     """
-    draws = rng.random(count(batch))
-    if (keys := batch.get("@unit", batch.get("@request"))) is not None:
-        draws = np.where(keys == MISSING, draws, uniform(keys, _SALT))
-    return draws < 0.5
+    return np.where(units == MISSING, rng.random(len(units)), uniform(units, _SALT)) < 0.5
 
 
 def _stored(table: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ _FEWEST_SIGHTINGS = 20  # a rarer id cannot tell an effect from noise, and keeps
 _MOST_IDS = 20_000
 _STEPS, _SMALLEST_BATCH, _LARGEST_BATCH = 64, 32, 2048  # steps in a pass, as the batch allows
 _CHECKED = 10  # one row in so many decides when to stop
-_BLOCK = 8192
+BLOCK = 8192  # rows predicted at a time
 
 
 class Inputs:
@@ -152,7 +152,7 @@ class Tower(nn.Module):
 
     @torch.no_grad()
     def _outputs(self, inputs: Inputs, embeddings: Tensor, rows: Tensor) -> Tensor:
-        return torch.cat([self(*inputs.read(embeddings, block)) for block in rows.split(_BLOCK)])
+        return torch.cat([self(*inputs.read(embeddings, block)) for block in rows.split(BLOCK)])
 
     @torch.no_grad()
     def _silence(self, numbers: Array) -> None:

@@ -2,8 +2,8 @@
 
 shown, chance, weight   [n]
 rewards                 [n, rewards]
-unit                    [n], if the config names one
-observed                [n], likewise; NaN where missing
+unit                    [n]: the config's unit, or else the request; MISSING for a row on its own
+observed                [n], if the config names it; NaN where missing
 """
 
 from typing import Any
@@ -19,16 +19,17 @@ _LARGEST = 1e12  # a reward is clipped to this, so that its square fits in a flo
 
 def trial_of(uplift: Uplift, rows: Rows, weight: Array) -> tuple[Rows, Array]:
     """The trial, and which of its rows are complete: with every reward, and with their unit."""
+    alone = np.full(len(weight), MISSING, np.uint64)
     rewards = np.column_stack([rows[f"@reward.{name}"] for name in uplift.reward])
     trial = {
         "shown": rows["@shown"] == 1,
         "chance": rows["@propensity"],
         "weight": weight,
+        "unit": rows.get("@unit", rows.get("@request", alone)).view(np.int64),
         "rewards": rewards.clip(-_LARGEST, _LARGEST).astype(np.float32),
     }
     complete = ~np.isnan(rewards).any(axis=1)
     if uplift.unit:
-        trial["unit"] = rows["@unit"].view(np.int64)
         complete &= rows["@unit"] != MISSING
     if uplift.observed:
         trial["observed"] = rows["@observed"]
@@ -41,14 +42,18 @@ def total_reward(uplift: Uplift, trial: Rows) -> Array:
 
 
 def testimony(uplift: Uplift, trial: Rows, estimate: Array, if_shown: Array) -> dict[str, Any]:
-    """The arguments of `Evidence.of` and `certify`, for rows with these predictions."""
+    """The arguments of `Evidence.of` and `certify`, for rows with these predictions.
+
+    A request's rows share its reward and may share its arm, so they count as one unit.
+    """
+    alone = trial["unit"].view(np.uint64) == MISSING
     expected = if_shown - (1 - trial["chance"]) * estimate
     return {
         "shown": trial["shown"],
         "propensity": trial["chance"],
         "reward": trial["weight"] * total_reward(uplift, trial),
         "expected": trial["weight"] * expected,
-        "units": trial.get("unit"),
+        "units": None if alone.all() else np.where(alone, np.arange(len(alone)), trial["unit"]),
     }
 
 
