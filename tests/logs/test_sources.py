@@ -179,3 +179,23 @@ def test_reading_and_writing_files_loads_neither_pandas_nor_pyarrow(save, tmp_pa
     )
     command = [sys.executable, "-c", script, save("a\n1\n"), tmp_path / "out.parquet"]
     assert subprocess.check_output(command, text=True).split() == ["[0.5]", "set()"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7::Heat::Crime\n",
+        "film_id::title::genres\n7::Heat::Crime\n",
+        "film_id::genres::title\n7::Crime::Heat\n",
+        "Genres,Film ID,title,year\nCrime,7,Heat,1995\n",
+    ],
+)
+def test_a_file_that_has_a_header_is_read_by_it_and_not_by_columns(save, read, text):
+    chunk = read(save(text), separator="::", columns=["film_id", "title", "genres"])
+    values = [chunk.text(name).to_list() for name in ("film_id", "title", "genres")]
+    assert values == [["7"], ["Heat"], ["Crime"]]
+
+
+def test_too_few_names_in_columns_are_not_blamed_on_quotes(save, read):
+    with pytest.raises(DataError, match=r"found 3 fields, but `columns` names 2\. Give `columns`"):
+        read(save("1::2::3\n4::5::6\n"), columns=["user", "film"])

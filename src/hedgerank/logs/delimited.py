@@ -34,7 +34,7 @@ class DelimitedReader:
         layout = find_layout(head, separator, columns)
         if layout is None:
             raise DataError(f"{path} is empty. It needs a header and rows.")
-        self._path, self._skip, self._named = path, layout.skip, bool(columns)
+        self._path, self._skip = path, layout.skip
         self.separator = layout.separator
         self._mark = (self.separator if len(self.separator.encode()) == 1 else STAND_IN).encode()
         self.columns, self.repeated = _distinct(layout.names)
@@ -85,9 +85,11 @@ class DelimitedReader:
                 if spare
                 else "Complete the row or remove it."
             )
+            if not self._skip and (records.fields[~records.blank] == fields).all():
+                remedy = "Give `columns` one name for each field, or give the file a header."
             raise DataError(
                 f"{self._path}, line {line + records.lines[index]}: found {fields} "
-                f"field{'s' * (fields != 1)}, but {'`columns`' if self._named else 'the header'} "
+                f"field{'s' * (fields != 1)}, but {'the header' if self._skip else '`columns`'} "
                 f"names {width}. {remedy}"
             )
 

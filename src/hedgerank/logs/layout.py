@@ -37,6 +37,8 @@ class _Row(NamedTuple):
 
 def find_layout(head: str, separator: str | None, columns: Sequence[str] | None) -> Layout | None:
     """The layout that best explains the first lines of a file; None if they hold nothing."""
+    if columns and (headed := _headed(head, separator, columns)):
+        return headed
     offered = [separator] if separator else [mark for mark in _SEPARATORS if mark in head] or [","]
     tables = {mark: _rows(head, mark) for mark in dict.fromkeys([*offered, separator or ","])}
     if not all(tables.values()):
@@ -44,9 +46,7 @@ def find_layout(head: str, separator: str | None, columns: Sequence[str] | None)
     best = max(tables, key=lambda mark: _fit(tables[mark], columns))
     rows = tables[best]
     if columns:
-        names = [name.strip().casefold() for name in columns]
-        named = [cell.strip().casefold() for cell in rows[0].cells] == names
-        return Layout(best, list(columns), rows[0].end if named else 0)
+        return Layout(best, list(columns), 0)
     header = _header(rows)
     cells = list(header.cells)
     below = [row.cells for row in rows if row.start > header.start]
@@ -60,6 +60,21 @@ def find_layout(head: str, separator: str | None, columns: Sequence[str] | None)
 def looks_like_data(cells: Sequence[str]) -> bool:
     """Whether a row holds a number or a date, as a header seldom does."""
     return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
+
+
+def loose(name: str) -> str:
+    """A column's name without the differences of case, spaces and hyphens."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _headed(head: str, separator: str | None, columns: Sequence[str]) -> Layout | None:
+    """The file's own layout if a header names most of `columns`, in whatever order."""
+    wanted = {loose(name) for name in columns if not looks_like_data([name])}
+    for mark in dict.fromkeys([separator, None]):
+        layout = find_layout(head, mark, None)
+        if layout and 2 * len(wanted & set(map(loose, layout.names))) > len(wanted):
+            return layout
+    return None
 
 
 def _rows(head: str, separator: str) -> list[_Row]:

@@ -17,7 +17,7 @@ from hedgerank.logs.expressions import expression_columns
 from hedgerank.logs.files import decode, find_files, line_blocks, magic
 from hedgerank.logs.frames import is_frame, to_polars
 from hedgerank.logs.jsonlines import JsonLinesReader
-from hedgerank.logs.layout import looks_like_data
+from hedgerank.logs.layout import looks_like_data, loose
 from hedgerank.logs.readers import FrameReader, ParquetReader, Part, Reader
 
 CHUNK_ROWS = 131_072
@@ -68,10 +68,6 @@ def _reader(path: Path, separator: str | None, columns: Sequence[str] | None) ->
     return DelimitedReader(path, head, separator=separator, columns=columns)
 
 
-def _loose(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
 class Source:
     """One file or frame, which can be read any number of times."""
 
@@ -97,14 +93,14 @@ class Source:
         """The source's own spelling of a column's name; None if it has none, or several."""
         if name in self._exact:
             return name
-        alike = self._alike.get(_loose(name), [])
+        alike = self._alike.get(loose(name), [])
         return alike[0] if len(alike) == 1 else None
 
     @cached_property
     def _alike(self) -> dict[str, list[str]]:
         alike: dict[str, list[str]] = {}
         for column in self.columns:
-            alike.setdefault(_loose(column), []).append(column)
+            alike.setdefault(loose(column), []).append(column)
         return alike
 
     def has(self, name: str) -> bool:
@@ -120,7 +116,7 @@ class Source:
         if self.has(name):
             return
         wanted = f'"{name}" ({purpose})' if purpose else f'"{name}"'
-        if alike := self._alike.get(_loose(name)):
+        if alike := self._alike.get(loose(name)):
             raise DataError(
                 f'{self.name}: column {wanted} could be "{alike[0]}" or "{alike[1]}". '
                 "Spell it exactly, or rename one."
