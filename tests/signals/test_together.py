@@ -1,11 +1,17 @@
 """All three signals in one model, with a logged score, positions, weights and evicted ids."""
 
+import itertools
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from starlette.testclient import TestClient
 
 import hedgerank
+from hedgerank.server.app import Worker
+from hedgerank.server.options import Options
 
 SIGNALS = {
     "uncertainty": {"estimators": ["link_sd", "error", "prior_variance"]},
@@ -105,3 +111,38 @@ def test_each_kind_of_update_changes_only_its_part_and_saving_changes_nothing(
     assert update(candidates=days(2, 3).drop("clicked", "seconds", "sold")) == {"fair", "own"}
     assert not update(items=later.select("item_id", "author", "length", "topics").unique())
     assert update(later) >= {*TASKS, "theirs", "fair", "uplift"}
+
+
+def test_the_servers_log_teaches_every_signal_once(model, later, tmp_path):
+    served, log, policy = (
+        hedgerank.Model(model.scorer.snapshot),
+        tmp_path / "log",
+        tmp_path / "p.toml",
+    )
+    served.save(tmp_path / "model")
+    policy.write_text(
+        '[policy]\nvalue = { theirs = 1.0 }\nsteps = [{ do = "suppress" }]\n'
+        "[serving]\nflip = 0.3\nsample = 1.0"
+    )
+    clock = partial(next, itertools.count(later["time"][0]))
+    worker = Worker(Options(model=tmp_path / "model", policy=policy, log=log, clock=clock))
+    rng, requests = np.random.default_rng(0), later.select("item_id", "tab", "chance")
+    with TestClient(worker.app) as client:
+        for user in range(100):
+            candidates = requests.slice(10 * user, 10).unique("item_id", maintain_order=True)
+            body = {"user": f"u{user}-1", "candidates": candidates.to_dicts(), "top": 3}
+            answer = client.post("/rank", json=body).json()
+            items = [
+                {"item": each["item"], "clicked": int(rng.random() < 0.5), "seconds": 20}
+                for each in answer["items"][:1]
+            ]
+            page = {"sold": int(rng.random() < 0.5)}
+            client.post("/feedback", json={"id": answer["id"], "items": items, "page": page})
+    served.update(log, threads=1)
+    before, after = (each.scorer.snapshot.manifest["signals"] for each in (model, served))
+    assert after["uplift"]["rows"] == before["uplift"]["rows"] + 300
+    assert len(served.scorer.snapshot.arrays["network/weights/signal:own.candidates.links"]) > 800
+    assert after["uncertainty"]["tasks"]["theirs"]["rows"] == pytest.approx(
+        before["uncertainty"]["tasks"]["theirs"]["rows"] + 100, abs=5
+    )
+    assert not served.update(log, threads=1).changed

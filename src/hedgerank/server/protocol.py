@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import LogColumn
-from hedgerank.decisions.lessons import OWN, REWARD, inputs_of
+from hedgerank.decisions.files import OWN, REWARD, inputs_of
 from hedgerank.errors import DataError
 from hedgerank.features.parsing import Parser
 

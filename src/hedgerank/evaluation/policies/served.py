@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config.signal import LogColumn
+from hedgerank.decisions.files import inputs_of
 from hedgerank.decisions.joining import Joined, Reading
-from hedgerank.decisions.lessons import inputs_of
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
 from hedgerank.evaluation.held_out import Sample
