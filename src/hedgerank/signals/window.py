@@ -34,7 +34,7 @@ class Window(nn.Module):
         """Add rows. They are saved with the model from the next `read` on."""
         if not count(rows):
             return
-        part = {name: rows[name][-self.size :].astype(kind) for name, kind in self._types.items()}
+        part: Rows = {n: rows[n][-self.size :].astype(kind) for n, kind in self._types.items()}
         self._room = min(self.size, _MOST_BYTES // sum(c[:1].nbytes for c in part.values()))
         self._added.append(part)
         self._added_rows += count(part)
