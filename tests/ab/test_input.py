@@ -49,6 +49,8 @@ def test_a_unit_in_two_arms_is_named_with_its_line(tmp_path):
         ({"alpha": 5}, ConfigError, "between 0 and 1"),
         ({"start": "May"}, ConfigError, "start must be a day"),
         ({"timezone": "Asia/Tokio"}, ConfigError, "Asia/Tokyo"),
+        ({"timezone": "PST"}, ConfigError, "America/New_York"),
+        ({"metrics": ["views,sessions"]}, ConfigError, "no commas"),
         ({"share": {}}, ConfigError, 'Did you mean "shares"'),
     ],
 )

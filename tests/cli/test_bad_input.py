@@ -89,6 +89,10 @@ COMMANDS = {
     "fit hedgerank.toml --out model --threads 0": "threads must be at least 1",
     "fit hedgerank.toml --out model --device tpu": '"tpu" is not available',
     "init log.csv": "hedgerank.toml exists",
+    "init log.csv --out log.csv --force": "ends in .toml",
+    "score model today.csv --out today.csv": "also an input",
+    "rank model *.csv --out today.csv --top 1": "also an input",
+    "evaluate model today.csv --reward clickd": 'no column "clickd" (the reward)',
     "update model": "nothing to learn",
     "update absent today.csv": "no model in absent",
     "score absent today.csv --out out.csv": "no model in absent",
@@ -109,6 +113,15 @@ def test_a_bad_command(words, command):
     before = set(Path().iterdir())
     assert COMMANDS[words] in command.error(*words.split())
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("words", ["evaluate model", "ab --arm tab --control 0 --metric clicked"])
+def test_report_taken_for_a_switch_does_not_write_over_the_log_after_it(words, command, capsys):
+    before = Path("log.csv").read_bytes()
+    with pytest.raises(SystemExit):
+        command(*words.split(), "--report", "log.csv", "today.csv")
+    assert ".html" in capsys.readouterr().err
+    assert Path("log.csv").read_bytes() == before
 
 
 def test_a_fault_in_the_rows_leaves_an_earlier_output_alone(command, today):

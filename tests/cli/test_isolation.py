@@ -47,6 +47,8 @@ def test_score_and_rank_load_nothing_heavy(tmp_path, model_folder):
 
 def test_no_command_opens_a_connection_or_lets_onnx_runtime_do_so(tmp_path):
     """Python's audit hooks cannot see native code, so the runtime's switch is checked as well."""
+    sizes = "warm_up = 2\ndays = 1\nseeds = 1\noptions = { users = 60, items = 60 }\n"
+    (tmp_path / "experiment.toml").write_text(sizes + "[arms.old]\n[arms.twin]\n")
     seen = watched(
         tmp_path,
         "init log.csv --out draft.toml",
@@ -58,6 +60,8 @@ def test_no_command_opens_a_connection_or_lets_onnx_runtime_do_so(tmp_path):
         "inspect model",
         "rollback model",
         "ab today.csv --arm tab --control 0 --metric clicked",
+        "export model --out export",
+        "simulate experiment.toml --threads 1",
     )
     assert seen["calls"] == []
     assert seen["telemetry"] == ["1"]

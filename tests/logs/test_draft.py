@@ -117,3 +117,10 @@ def test_the_other_real_data_sets_get_their_tasks():
     assert films["tasks"] == {"rating": {"label": "rating", "kind": "real"}}
     assert films["log"]["items"]["columns"][0] == "movie_id"
     assert films["used"] == set(films["features"]["tags"]) == {"item_column_3"}
+
+
+def test_a_table_of_items_given_for_users_does_not_make_the_item_the_user(log, tmp_path):
+    log.write_csv(tmp_path / "log.csv")
+    log.select("video_id", "duration_ms").unique().write_csv(tmp_path / "videos.csv")
+    with pytest.raises(DataError, match='no "user_id", and seems to describe items'):
+        draft(tmp_path / "log.csv", users=tmp_path / "videos.csv", folder=tmp_path)

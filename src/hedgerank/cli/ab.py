@@ -1,10 +1,10 @@
 """The `ab` command."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from hedgerank.cli.common import Json, Page, present
 from hedgerank.errors import ConfigError
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
@@ -39,8 +39,8 @@ def ab(
     click: Column = None,
     request: Column = None,
     idle_minutes: Annotated[float, Measure] = 30,
-    json: Annotated[bool, Parameter(negative=())] = False,
-    report: Path | None = None,
+    json: Json = False,
+    report: Page = None,
 ) -> None:
     """Compare the arms of an A/B test with its control.
 
@@ -72,14 +72,9 @@ def ab(
         click: A column or expression that is above zero for a click on a search result.
         request: The column of search ids, if a search has several rows.
         idle_minutes: The pause that ends a session.
-        json: Print JSON instead of tables.
-        report: Also write an HTML report to this file.
     """
-    from json import dumps
-
     from hedgerank.evaluation.ab import ab as analyse
     from hedgerank.evaluation.ab.plan import LENGTH_BUCKETS
-    from hedgerank.report.terminal import show
 
     result = analyse(
         list(files),
@@ -107,14 +102,7 @@ def ab(
         request=request,
         idle_minutes=idle_minutes,
     )
-    if report:
-        from hedgerank.report.page import write_page
-
-        write_page(result, report)
-    if json:
-        print(dumps(result.to_dict(), indent=2, default=str))
-    else:
-        show(result)
+    present(result, as_json=json, page=report)
 
 
 def _pairs(given: list[str] | None, form: str, kind: type) -> dict[str, Any]:

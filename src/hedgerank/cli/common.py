@@ -10,11 +10,20 @@ from cyclopts import Parameter
 if TYPE_CHECKING:
     from hedgerank.results import Report
 
+
+def _is_page(_: object, path: Path | None) -> None:
+    """`--report` taken for a switch would swallow the log after it, and write over that."""
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError("A report is a page: give it a name that ends in .html.")
+
+
 Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Threads = Annotated[int | None, Parameter(help="Threads to use. By default, one for each core.")]
 Ray = Annotated[str | None, Parameter(help="Work on the running Ray cluster at this HOST:PORT.")]
 Workers = Annotated[int | None, Parameter(help="Ray workers. By default, one for each node.")]
-Page = Annotated[Path | None, Parameter(help="Also write a self-contained HTML page.")]
+Page = Annotated[
+    Path | None, Parameter(help="Also write a self-contained HTML page.", validator=_is_page)
+]
 
 
 def limit_threads(threads: int | None) -> None:

@@ -37,6 +37,8 @@ def init(
         columns: The names, with commas between them, of the columns of a file with no header.
         force: Replace an existing config.
     """
+    if out.suffix.lower() != ".toml":
+        raise ConfigError(f"{out}: a config is a TOML file. Give --out a name that ends in .toml.")
     if out.exists() and not force:
         raise ConfigError(f"{out} exists. Choose another --out, or replace it with --force.")
     text = hedgerank.draft_config(

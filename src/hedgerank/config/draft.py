@@ -169,7 +169,7 @@ def _divisor(outcome: Profile) -> int:
 def _task(name: str, outcome: Profile, *, unsure: bool) -> list[str]:
     label = outcome.name if _divisor(outcome) == 1 else f"{outcome.name} / 1000"
     mean = outcome.known.mean() / _divisor(outcome)
-    note = f"1 in {mean:.1%} of rows" if outcome.is_binary else f"mean {mean:.3g}"
+    note = f"true in {mean:.1%} of rows" if outcome.is_binary else f"mean {mean:.3g}"
     lines = ["# No column is named like an outcome: this one is a guess."] if unsure else []
     lines += [f"[tasks.{name}]", f"{_setting('label', label)}  # {note}"]
     return lines if outcome.is_binary else [*lines, _setting("kind", _kind(outcome))]

@@ -116,7 +116,14 @@ def find_roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str
         named = [c for pattern in patterns for c in free if _matches(c, pattern)]
         if role in tables:
             keys = [c for key in tables[role] for c in free if c.name.lower() == key.name.lower()]
-            named = [c for c in named if any(c is key for key in keys)] or keys
+            shared = [c for c in named if any(c is key for key in keys)]
+            other = "item" if role == "user" else "user"
+            if named and not shared and any(_matches(c, p) for c in keys for p in _ROLES[other]):
+                raise DataError(
+                    f'The {role}s table has no "{named[0].name}", and seems to describe {other}s. '
+                    f"Give it as the {other}s table, or give the {role} id the same name in both."
+                )
+            named = shared or keys
             if not named:
                 raise DataError(
                     f"The {role}s table shares no column with the log. Give the {role} id the "

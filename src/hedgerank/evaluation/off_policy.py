@@ -186,7 +186,8 @@ class _Sample:
         lean = skew * (2 * float(special.ndtri((1 + self.confidence) / 2)) ** 2 + 1) / 6
         error = self.standard_error(terms)
         rewards = effective_size(self.by_unit(evidence))
-        thin = f"Rests on about {rewards:.0f} rewards: the interval may be too narrow."
+        few = f"{rewards:.0f} reward{'s' * (round(rewards) != 1)}"
+        thin = f"Rests on about {few}: the interval may be too narrow."
         return Estimate(
             value=value,
             low=value - error * (quantile - min(lean, 0)),

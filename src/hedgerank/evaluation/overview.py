@@ -13,11 +13,9 @@ _NEAR_UNIQUE = 0.5  # distinct values for each row
 def inspect(scorer: Scorer) -> Report:
     """The model, its features, its learning curve and each of its signals."""
     config, manifest = scorer.config, scorer.snapshot.manifest
-    sections = {
-        "model": _model(scorer),
-        "features": _features(scorer),
-        "learning": learning(scorer),
-    }
+    sections = {"model": _model(scorer), "features": _features(scorer)}
+    if config.tasks:
+        sections["learning"] = learning(scorer)
     for name, signal in config.signals.items():
         sections[name] = signal.module("checks").describe(name, config, manifest["signals"][name])
     return Report(f"Model {scorer.snapshot.version}", sections)

@@ -24,7 +24,8 @@ def show(report: Report, console: Console | None = None) -> None:
     for section in report.sections.values():
         console.print()
         console.rule(Text(printable(section.title), style="bold cyan"), align="left", style="dim")
-        console.print(_bullets("•", section.findings))
+        if section.findings:
+            console.print(_bullets("•", section.findings))
         for name, table in section.tables.items():
             if name not in section.details and not table.is_empty():
                 _show_table(name, table, console)

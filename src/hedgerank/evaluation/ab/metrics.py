@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hedgerank.errors import ConfigError, DataError, suggest
 from hedgerank.evaluation.ab.plan import Plan
+from hedgerank.logs.layout import looks_like_data
 from hedgerank.logs.sources import Source
 
 
@@ -94,7 +95,11 @@ def _parse(spec: str, plan: Plan, source: Source) -> Metric:
         return Metric(top, bottom)
     if re.fullmatch(r"\w+", spec):
         advice = suggest(spec, [*source.columns, *MEASURES])
+        if looks_like_data(source.columns):
+            advice = "Its first line looks like data: add a header. " + advice
         raise DataError(f'"{spec}" is no column of {source.name} and no built-in measure. {advice}')
+    if re.fullmatch(r"\w+(\s*,\s*\w+)+", spec):
+        raise ConfigError(f'"{spec}" is taken for one metric. Name each apart, with no commas.')
     return Metric(Summed(spec))
 
 

@@ -54,7 +54,10 @@ class Plan:
         if self.timezone != "UTC" and self.timezone not in (
             zones := zoneinfo.available_timezones()
         ):
-            raise ConfigError(f'No timezone "{self.timezone}". {suggest(self.timezone, zones)}')
+            # The name nearest to an abbreviation is that of another zone: "MST" for "PST".
+            named = 'Use a name such as "America/New_York".'
+            advice = suggest(self.timezone, zones) if "/" in self.timezone else named
+            raise ConfigError(f'No timezone "{self.timezone}". {advice}')
         positive = {"idle_minutes": self.idle_minutes, "breakout_views": self.breakout_views}
         for name, value in (
             positive | {f'The share of "{k}"': v for k, v in self.shares.items()}

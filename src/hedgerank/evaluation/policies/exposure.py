@@ -128,7 +128,7 @@ class Exposure:
         unused = " or ".join(f"`{role}`" for role, name in roles.items() if not name)
         sentences = [
             f"Here {used}." if used else "",
-            f"Name {unused} for more." if unused else "",
+            f"For more tables, set the option {unused}." if unused else "",
             "Predicted figures are the model's belief, and no evidence of a gain.",
         ]
         return " ".join(filter(None, sentences))

@@ -73,10 +73,14 @@ class Plan:
 
     def log_columns(self, config: Config, sources: Sequence[Source]) -> list[LogColumn]:
         """What an estimate of the reward reads from a log. Nothing, if there can be none."""
+        if reward := self.reward_source(config):
+            for source in sources:
+                for name in source.needs(reward):
+                    source.require(name, "the reward")
         found = (name for name in _PROPENSITIES if all(source.has(name) for source in sources))
         # Beside [uplift], such a column is the chance of being shown at all.
         propensity = self.propensity or (None if config.uplift else next(found, None))
-        if not propensity or not (reward := self.reward_source(config)):
+        if not propensity or not reward:
             return []
         return [
             LogColumn(
