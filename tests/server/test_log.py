@@ -176,7 +176,7 @@ def test_a_request_waits_for_its_feedback_unless_told_otherwise(site, ask, capsy
         hedgerank.load(site.model).evaluate(site.log)
     main(["update", str(site.model)])
     assert "is unchanged" in capsys.readouterr().out
-    main(["update", str(site.model), "--wait-minutes", "0", "--force"])  # a leap in time
+    main(["update", str(site.model), "--wait-minutes", "0"])
     assert "Learned 2 rows" in capsys.readouterr().out
 
 

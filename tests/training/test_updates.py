@@ -213,8 +213,8 @@ def test_a_table_over_the_cap_is_refused(by_length, past, items):
         hedgerank.fit(by_length, bare(past), items=items)
 
 
-def test_a_leap_in_time_is_refused_unless_forced(own_model, impressions):
-    misdated = impressions([4000])
-    with pytest.raises(RefusedError, match="more than a year after"):
+def test_a_day_far_in_the_future_is_refused_unless_forced(own_model, impressions):
+    misdated = impressions([40_000])
+    with pytest.raises(RefusedError, match="more than a year into the future"):
         own_model.update(misdated)
     assert own_model.update(misdated, force=True).rows == len(misdated)

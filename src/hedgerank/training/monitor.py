@@ -1,5 +1,6 @@
 """Honest metrics for each period, and the check that they have not collapsed."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,14 +55,14 @@ def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) 
 
 
 def check_dates(today: int | None, stretches: Sequence[Stretch]) -> None:
-    """Refuse a leap in time, after which every user would look inactive and every real day late."""
+    """Refuse a leap into the future, after which every real day would be late."""
+    latest = max(today or 0, time.time() // 86_400) + _LONGEST_LEAP
     for stretch in stretches:
-        if stretch.days and today is not None and stretch.days[0] - today > _LONGEST_LEAP:
+        if stretch.days and stretch.days[1] > latest:
             raise RefusedError(
-                f"The update is refused, and the model is unchanged: {stretch.name} is more than "
-                "a year after the rows before it. Check the times. If they are right, use --force."
+                f"The update is refused, and the model is unchanged: {stretch.name} reaches more "
+                "than a year into the future. Check the times. If they are right, use --force."
             )
-        today = max(today or 0, stretch.next_day)
 
 
 def check_finite(arrays: Rows) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hedgerank.config import Config
 from hedgerank.features.layout import FACTS, Layout
 from hedgerank.links import from_link
-from hedgerank.logs.rows import Array, Rows, count, nested, take, under
+from hedgerank.logs.rows import Array, Rows, blocks, count, nested, under
 from hedgerank.ranker.ranker import Ranker
 from hedgerank.ranker.table import SparseTable
 from hedgerank.signals.base import Context, Signal, View
@@ -89,8 +89,8 @@ class Network(nn.Module):
     def view(self, batch: Rows) -> View:
         """A batch through the ranker as it is now."""
         inputs = self._inputs(batch)
-        blocks = zip(*(tensor.split(_BLOCK) for tensor in inputs.values()), strict=True)
-        ranked = [self._rank(dict(zip(inputs, block, strict=True))) for block in blocks]
+        pieces = zip(*(tensor.split(_BLOCK) for tensor in inputs.values()), strict=True)
+        ranked = [self._rank(dict(zip(inputs, block, strict=True))) for block in pieces]
         joined = (
             None if each[0] is None else torch.cat(each) for each in zip(*ranked, strict=True)
         )
@@ -99,8 +99,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def links(self, batch: Rows) -> Tensor:
         """`view(batch).links`, at less cost."""
-        blocks = (take(batch, slice(at, at + _BLOCK)) for at in range(0, count(batch), _BLOCK))
-        return torch.cat([self._rank(self._inputs(block))[0] for block in blocks])
+        return torch.cat([self._rank(self._inputs(each))[0] for each in blocks(batch, _BLOCK)])
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The scoring graph: the inputs that `export` lists, to [columns, n]."""
