@@ -45,14 +45,13 @@ class Served:
 
     def read(self, folders: Sequence[Any], bookmarks: dict[int, int]) -> Rows:
         """The places of the requests beyond the bookmarks. Their candidates go to `files`."""
-        for folder in folders:
-            reading = Reading(folder, bookmarks)
-            for joined in reading.requests(unanswered=False):
-                if len(joined.fields) < joined.decision.candidates:
-                    self._tally["partial"] += 1
-                elif joined.fields and not joined.repeated:
-                    self._add(joined)
-            self._tally["unanswered"] += reading.tally["unanswered"]
+        reading = Reading(folders, bookmarks)
+        for joined in reading.requests(unanswered=False):
+            if len(joined.fields) < joined.decision.candidates:
+                self._tally["partial"] += 1
+            elif joined.fields and not joined.repeated:
+                self._add(joined)
+        self._tally["unanswered"] += reading.tally["unanswered"]
         self._flush()
         self.notes = [_NOTES[key].format(size) for key, size in self._tally.items() if size]
         return concat([rows for rows, _ in self._sample.parts])
