@@ -71,6 +71,7 @@ class _Describer:
             "timezone": config.log.timezone,
             "max_tags": config.features.max_tags,
             "text_encoder": config.features.text_encoder if config.features.text else None,
+            "text_revision": self.encoder.notes.get("text_revision"),
             "attributes": [self._attributes(role) for role in self.encoder.attributes],
             "fields": self._fields(),
             "slots": config.categorical,

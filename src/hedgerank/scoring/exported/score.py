@@ -122,6 +122,8 @@ class Model:
             return 0
         if recipe["from"] == "vector":
             vector = row[recipe["column"]]
+            if isinstance(vector, str):
+                raise TypeError(f"Give {recipe['column']} as its vector, not as text.")
             return 0 if vector is None else vector[recipe["index"]]
         if recipe["from"] == "missing":
             return missing(row[recipe["column"]])
