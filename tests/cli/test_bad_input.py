@@ -124,6 +124,12 @@ def test_report_taken_for_a_switch_does_not_write_over_the_log_after_it(words, c
     assert Path("log.csv").read_bytes() == before
 
 
+def test_a_dotted_name_without_quotes_is_explained(command):
+    Path("policy.toml").write_text("value = { item.views = 1 }")
+    words = "rank model today.csv --out out.csv --policy policy.toml"
+    assert "needs quotes" in command.error(*words.split())
+
+
 def test_a_fault_in_the_rows_leaves_an_earlier_output_alone(command, today):
     Path("bad.csv").write_text(cell("length", "long")(today))
     Path("out.csv").write_text("earlier")

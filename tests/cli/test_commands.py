@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import hedgerank
+from hedgerank.simulation import SearchPage
 
 
 def test_from_a_raw_log_to_a_ranking(command):
@@ -56,3 +57,10 @@ def test_rank_explains_another_policy(command, model_folder, header):
     ranked = pl.read_parquet("r.parquet")
     assert (ranked["value.click"] == 2 * ranked["click"]).all()
     assert (ranked["score"] == ranked["value.click"] - ranked["length"].cast(float)).all()
+
+
+def test_inspect_promises_no_learning_curve_to_a_model_without_tasks(command):
+    uplift = {"shown": "is_shown", "propensity": "propensity", "reward": "purchased"}
+    config = {"features": {"categorical": ["slot"]}, "uplift": uplift}
+    hedgerank.fit(config, SearchPage(withheld=0.3).log(1).head(2000)).save("model")
+    assert {"uplift", "learning"} & set(command.json("inspect", "model")) == {"uplift"}
