@@ -69,6 +69,4 @@ def _explain(error: ValidationError) -> str:
         cause = 'expected a number. A key with a dot in it needs quotes: "a.b" = 1.'
     else:
         cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, but found {fault['input']!r}."
-        if fault["type"] == "float_type" and isinstance(fault["input"], dict):
-            cause += ' A name with a dot needs quotes, as in "item.age".'
     return f"{place}: {cause}" if place else cause
