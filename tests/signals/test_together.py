@@ -127,6 +127,7 @@ def test_the_servers_log_teaches_every_signal_once(model, later, tmp_path):
     clock = partial(next, itertools.count(later["time"][0]))
     worker = Worker(Options(model=tmp_path / "model", policy=policy, log=log, clock=clock))
     rng, requests = np.random.default_rng(0), later.select("item_id", "tab", "chance")
+    reported = 0  # the server's flips are not seeded, and may leave a page empty
     with TestClient(worker.app) as client:
         for user in range(100):
             candidates = requests.slice(10 * user, 10).unique("item_id", maintain_order=True)
@@ -136,13 +137,13 @@ def test_the_servers_log_teaches_every_signal_once(model, later, tmp_path):
                 {"item": each["item"], "clicked": int(rng.random() < 0.5), "seconds": 20}
                 for each in answer["items"][:1]
             ]
+            reported += len(items)
             page = {"sold": int(rng.random() < 0.5)}
             client.post("/feedback", json={"id": answer["id"], "items": items, "page": page})
     served.update(log, threads=1)
     before, after = (each.scorer.snapshot.manifest["signals"] for each in (model, served))
     assert after["uplift"]["rows"] == before["uplift"]["rows"] + 300
     assert len(served.scorer.snapshot.arrays["network/weights/signal:own.candidates.links"]) > 800
-    assert after["uncertainty"]["tasks"]["theirs"]["rows"] == pytest.approx(
-        before["uncertainty"]["tasks"]["theirs"]["rows"] + 100, abs=5
-    )
+    had, has = (each["uncertainty"]["tasks"]["theirs"]["rows"] for each in (before, after))
+    assert has - had == reported > 50
     assert not served.update(log, threads=1).changed
