@@ -140,7 +140,7 @@ def test_the_servers_log_teaches_every_signal_once(model, later, tmp_path):
             reported += len(items)
             page = {"sold": int(rng.random() < 0.5)}
             client.post("/feedback", json={"id": answer["id"], "items": items, "page": page})
-    served.update(log, threads=1)
+    served.update(log, force=True, threads=1)  # labels drawn at random look like a broken feed
     before, after = (each.scorer.snapshot.manifest["signals"] for each in (model, served))
     assert after["uplift"]["rows"] == before["uplift"]["rows"] + 300
     assert len(served.scorer.snapshot.arrays["network/weights/signal:own.candidates.links"]) > 800
