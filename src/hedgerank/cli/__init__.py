@@ -1,5 +1,7 @@
 """The command line: thin commands over the Python interface, which each imports when it runs."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
@@ -36,6 +38,11 @@ for place, command in enumerate(_COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault in what it was given ends with one message and status 1."""
+    if arguments is None:  # the process is ours
+        # Imports make a million lasting objects. Walking them, as they come and at the exit, would
+        # take a fifth of a short command's time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments)
     except (HedgerankError, OSError) as error:
