@@ -15,6 +15,8 @@ from hedgerank.logs.keys import ABSENT, Keys, combine, keys_of_values, mix
 Array = NDArray[Any]
 Rows = dict[str, Array]
 
+_COPIED = 1 << 13  # rows at a time, when an array grows
+
 
 def count(rows: Rows) -> int:
     """How many rows there are. A column of one value stands for all rows."""
@@ -81,7 +83,10 @@ def grown(array: Array, size: int) -> Array:
     if size <= len(array):
         return array
     larger = np.zeros((max(size, 2 * len(array)), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
+    for start in range(0, len(array), _COPIED):
+        block = array[start : start + _COPIED]
+        if np.count_nonzero(block.reshape(-1).view(np.uint8)):  # unwritten zeros take no memory
+            larger[start : start + len(block)] = block
     return larger
 
 

@@ -44,8 +44,9 @@ class SparseTable:
         return {"rows": self.rows[:size], "squares": self._squares[:size]}
 
     def restore(self, saved: Rows) -> None:
-        """Take on a saved state."""
-        self.rows, self._squares = saved["rows"].copy(), saved["squares"].copy()
+        """Take on a copy of a saved state, with room for new ids."""
+        room = len(saved["rows"]) + 1
+        self.rows, self._squares = grown(saved["rows"], room), grown(saved["squares"], room)
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
