@@ -101,15 +101,27 @@ def _dcg(gains: Array, scores: Array, groups: Array, top: int) -> Array:
 
 def _sorted(scores: Array, groups: Array) -> tuple[Array, Array, Array]:
     """The order by group and score, where each run of ties starts in it, and which runs start a
-    group. Both keys are packed into one integer, which sorts several times as fast as two."""
+    group."""
     if scores.dtype.itemsize > 4:  # rounding would tie a team's own scores that differ slightly
         keys = np.unique(scores, return_inverse=True)[1]
     else:
         bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
         keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) + (1 << 31)
-    packed = (groups.astype(np.int64) << 32) + keys
-    order = np.argsort(packed)
-    packed = packed[order]
-    ties = np.flatnonzero(np.append(True, packed[1:] != packed[:-1]))
-    group = packed[ties] >> 32
+    order, keys = _stably_sorted(keys)
+    if groups.any():
+        again, groups = _stably_sorted(groups.take(order))
+        order, keys = order.take(again), keys.take(again)
+    ties = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])))
+    group = groups.take(ties)
     return order, ties, np.flatnonzero(np.append(True, group[1:] != group[:-1]))
+
+
+def _stably_sorted(keys: Array) -> tuple[Array, Array]:
+    """The order of integers below 2³², and the integers in it.
+
+    Sorting each with its index in one word is several times as fast as `argsort`.
+    """
+    words = np.empty((len(keys), 2), "<u4")
+    words[:, 0], words[:, 1] = np.arange(len(keys), dtype=np.uint32), keys
+    words.view("<u8")[:, 0].sort()
+    return words[:, 0].astype(np.intp), np.ascontiguousarray(words[:, 1])

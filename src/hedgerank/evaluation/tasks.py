@@ -71,7 +71,9 @@ def _groups(keys: Array | None) -> Array | None:
     """Keys as small integers, with -1 for missing; None if there are none."""
     if keys is None or (keys == MISSING).all():
         return None
-    return np.where(keys == MISSING, -1, np.unique(keys, return_inverse=True)[1])
+    distinct = pl.Series(keys).unique().sort()
+    numbers = pl.Series(keys).replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
+    return np.where(keys == MISSING, -1, numbers.to_numpy())
 
 
 def _slices(log: HeldOut) -> dict[str, Array]:
