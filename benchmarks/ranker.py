@@ -3,7 +3,8 @@
     pip install -r benchmarks/requirements.txt
     python -m benchmarks.ranker --rows 5000000 --threads 1 2
 
-Each step runs in a fresh process, confined to as many cores as threads.
+Each step runs in a fresh process, confined to as many cores as threads. A figure is the median of
+the rounds.
 
 * Training rows/s: the training loop, once the log has been read. hedgerank's includes its
   encoding, history and honest predictions; the peers' leaves their encoding out.
@@ -19,6 +20,7 @@ instructions. It scores with the same float32 graph as torch-rechub.
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,13 +61,19 @@ class Result:
         return cells
 
 
-def fit(*, train: str, model: str, signals: bool, threads: int) -> dict[str, float]:
-    """Fit and save hedgerank's model."""
-    import hedgerank
+def median(rounds: Sequence[Result]) -> Result:
+    """The middle round of each step."""
 
-    fitted = hedgerank.fit(logs.config(train, signals=signals), threads=threads)
-    fitted.save(model)
-    return {"seconds": fitted.learned.seconds}
+    def middle(values: Iterable[Any], key: Callable[[Any], float] | None = None) -> Any:
+        return sorted(values, key=key)[len(rounds) // 2]
+
+    return Result(
+        rows_per_second=middle(each.rows_per_second for each in rounds),
+        auc=middle(each.auc for each in rounds),
+        fit=middle((each.fit for each in rounds), lambda run: run.seconds),
+        score=middle((each.score for each in rounds), lambda run: run.seconds),
+        rank=rounds[0].rank and middle((each.rank for each in rounds), lambda cuts: cuts["p50"]),
+    )
 
 
 def rank(*, model: str, test: str, count: int, threads: int) -> dict[str, float]:
@@ -100,9 +108,15 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
         scored = step(module, "score", test=log.test, out=out)
     else:
         module, column = "ranker", logs.LABEL
-        fitted = step(module, "fit", train=log.train, signals=name == SIGNALS)
-        command = [harness.HEDGERANK, "score", str(model), str(log.test), "--out", str(out)]
-        scored = harness.run([*command, "--threads", str(threads)], threads=threads)
+        config = scratch / "config.toml"
+        config.write_text(logs.toml(logs.config(log.train, signals=name == SIGNALS)))
+        fitted, scored = (
+            harness.run([harness.HEDGERANK, *words, "--threads", str(threads)], threads=threads)
+            for words in (
+                ["fit", config, "--out", model, "--json"],
+                ["score", model, log.test, "--out", out],
+            )
+        )
 
     ranks = name in (PLAIN, SIGNALS, RECHUB)
     ranked = step(module, "rank", test=log.test, count=requests).result if ranks else None
@@ -157,6 +171,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--requests", type=int, default=1000, help="rank calls to time")
+    parser.add_argument("--rounds", type=int, default=3, help="in which the tools take turns")
     args = parser.parse_args()
     log = logs.generate(
         args.rows, users=args.users, items=args.items, days=args.days, folder=args.folder
@@ -164,12 +179,13 @@ def main() -> None:
 
     fit_seconds = {}
     for threads in args.threads:
-        results = {}
-        for name in args.only:
+        rounds: dict[str, list[Result]] = {name: [] for name in args.only}
+        for name in args.only * args.rounds:
             with tempfile.TemporaryDirectory(dir=log.test.parent.parent) as scratch:
-                results[name] = measure(
-                    name, log, Path(scratch), threads=threads, requests=args.requests
+                rounds[name].append(
+                    measure(name, log, Path(scratch), threads=threads, requests=args.requests)
                 )
+        results = {name: median(each) for name, each in rounds.items()}
         harness.print_table(
             f"{log.train_rows:,} training rows, {log.test_rows:,} test rows, threads: {threads}",
             [{"Tool": name, **result.cells()} for name, result in results.items()],
