@@ -257,3 +257,17 @@ def test_the_rows_of_one_request_count_as_one_piece_of_evidence(fit, strong, lat
     assert margin(repeated, "ordering", "qini", "low") == pytest.approx(
         margin(once, "ordering", "qini", "low"), rel=0.01
     )
+
+
+@pytest.mark.parametrize("shown", [0.5, 0.95])
+@pytest.mark.parametrize(
+    ("name", "telltale"),
+    [
+        ("slot", pl.when(is_shown=1).then("slot").otherwise(pl.lit("control"))),
+        ("other", pl.when(is_shown=1).then("other")),
+        ("other", pl.col("is_shown") * (1 + pl.col("other").abs())),
+    ],
+)
+def test_a_feature_that_gives_the_arm_away_is_refused(fit, strong, shown, name, telltale):
+    with pytest.raises(DataError, match=f'"{name}" tells which rows were shown'):
+        fit(strong(shown=shown).with_columns(telltale.alias(name)))

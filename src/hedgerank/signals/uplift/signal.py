@@ -17,6 +17,7 @@ from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.estimator import Estimator, features_of
 from hedgerank.signals.uplift.rules import Estimates, Ruling, set_rule
+from hedgerank.signals.uplift.telltales import check_features
 from hedgerank.signals.uplift.trials import group_names, trial_of
 from hedgerank.signals.window import Window
 
@@ -60,6 +61,8 @@ class UpliftSignal(Signal):
         self.window = Window(uplift.window_rows, kept)
         self.limit = nn.Buffer(torch.full((), NEVER, device=device))  # with no `by`
         self._numbers = np.array(chosen.numbers, np.int64)
+        self._field_names = {index: layout.fields[index] for index in chosen.fields}
+        self._number_names = [layout.numbers[index].of[0] for index in chosen.numbers]
         self._all_numbers = len(chosen.numbers) == len(layout.numbers)
         self.tables = dict(self.estimator.tables)
         # A row of these is (1, threshold), so that the zeros of an unseen id mean "never".
@@ -154,6 +157,7 @@ class UpliftSignal(Signal):
         if not count(window):
             self.notes["reason"] = "The window holds no randomised row."
             return
+        check_features(window, self._field_names, self._number_names)
         taught = take(window, np.flatnonzero(~window["reserved"]))
         rewarded = taught["shown"][taught["rewards"].any(axis=1)]
         shown, withheld = int(rewarded.sum()), int((~rewarded).sum())
