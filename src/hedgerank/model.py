@@ -1,6 +1,7 @@
 """The Python interface: fit, load, and the model that they give."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from hedgerank.config import Config
 from hedgerank.errors import ConfigError, DataError
 from hedgerank.features.reading import open_rows
 from hedgerank.logs.frames import is_frame, like, to_polars
+from hedgerank.logs.sources import Source
 from hedgerank.logs.writing import write_table
 from hedgerank.parallel import thread_count
 from hedgerank.policy.policy import Policy
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 Data = Any  # a Polars, pandas or Arrow frame; a path, glob or folder; or a list of these
 Place = str | os.PathLike[str]
+
+_TABLE_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq)(\.gz)?$", re.IGNORECASE)
 
 
 def fit(
@@ -161,7 +165,7 @@ class Model:
         With `out`, they are written to that file instead, in bounded memory. With `ray`, the
         address of a running Ray cluster, `workers` processes there do the scoring.
         """
-        sources = open_rows(self.config, rows)
+        sources = _spared(open_rows(self.config, rows), out)
         if cluster := Cluster.named(ray, workers, threads):
             from hedgerank.cluster.scoring import score_on
 
@@ -194,7 +198,7 @@ class Model:
         if candidates is None or isinstance(candidates, Mapping):
             raise DataError("Give the candidates as a list of ids or dicts, a frame, or a file.")
         decider = self._decider if policy is None else self.decider(policy)
-        if _is_request(candidates):
+        if _is_request(candidates, alone=user is None and not context):
             if out is not None:
                 raise ConfigError("`out` is for a frame or a file of candidates, not for a list.")
             listed = list(candidates) if not isinstance(candidates, list) else candidates
@@ -204,7 +208,7 @@ class Model:
         sources = open_rows(self.config, self._with_shared(candidates, user, context))
         ranked = rank_sources(
             decider,
-            sources,
+            _spared(sources, out),
             top=top,
             explain=explain,
             threads=thread_count(threads),
@@ -301,11 +305,19 @@ def _learn(
     return snapshot, replace(learned, notes=[*given.notes, *learned.notes])
 
 
-def _is_request(candidates: Any) -> bool:
-    """Whether this is a sequence of ids or dicts. Several files must be given as `Path`s."""
-    if isinstance(candidates, list | tuple):
-        first = candidates[0] if candidates else None
-        return isinstance(first, dict | str | int) or not (
-            isinstance(first, os.PathLike) or is_frame(first)
-        )
-    return not (isinstance(candidates, str | os.PathLike) or is_frame(candidates))
+def _spared(sources: list[Source], out: Place | None) -> list[Source]:
+    """Refuses to write over a file that is being read."""
+    target = Path(out or "").expanduser()
+    if target.is_file() and any(each.path and target.samefile(each.path) for each in sources):
+        raise ConfigError(f"{out} is also an input, and would be lost. Write to another file.")
+    return sources
+
+
+def _is_request(candidates: Any, *, alone: bool) -> bool:
+    """Whether this is a sequence of ids or dicts. With no user or context, texts may be files."""
+    if not isinstance(candidates, list | tuple):
+        return not (isinstance(candidates, str | os.PathLike) or is_frame(candidates))
+    first = candidates[0] if candidates else None
+    if isinstance(first, str):
+        return not (alone and _TABLE_FILE.search(first))
+    return isinstance(first, dict | int) or not (isinstance(first, os.PathLike) or is_frame(first))

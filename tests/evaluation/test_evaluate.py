@@ -102,7 +102,7 @@ def test_unlearned_rows_of_a_learned_day_are_measured_with_a_warning(
     base_model, impressions, today
 ):
     report = base_model.evaluate([today, impressions([5], 50, seed=1)])
-    assert report["tasks"].findings[-1].startswith("50 of 550 rows lie in periods")
+    assert report["tasks"].findings[-1].startswith("50 of 550 rows lie in or before periods")
 
 
 def test_a_huge_log_is_sampled_by_whole_users(base_model, today, monkeypatch):

@@ -70,3 +70,29 @@ def test_a_policy_or_a_top_that_does_not_fit_is_refused(base_model, today):
         base_model.rank(today, policy={"value": {"wach": 1}})
     with pytest.raises(ConfigError, match="top must be at least 1"):
         base_model.rank(today, top=0)
+
+
+def test_request_ids_may_start_again_for_each_user(base_model):
+    rows = pl.DataFrame({"request_id": 1, "user_id": list("aabb"), "item_id": range(4), "tab": 0})
+    assert base_model.rank(rows, top=1)["user_id"].to_list() == ["a", "b"]
+
+
+def test_a_request_column_under_another_name_is_not_passed_over(base_model, today):
+    with pytest.raises(DataError, match='"Request", but the model knows requests as "request_id"'):
+        base_model.rank(today.rename({"request_id": "Request"}))
+
+
+def test_a_list_of_file_names_is_read_and_fills_one_set_of_columns(base_model, today, tmp_path):
+    files = [str(tmp_path / name) for name in ("a.csv", "b.csv")]
+    today.head(250).write_csv(files[0])
+    today.tail(250).rename({"user_id": "User ID"}).write_csv(files[1])
+    for result in (base_model.rank(files), base_model.score(files)):
+        assert "User ID" not in result.columns
+        assert result["user_id"].sort().equals(today["user_id"].sort())
+    with pytest.raises(ConfigError, match="also an input"):
+        base_model.rank(files, top=1, out=files[0])
+
+
+def test_a_field_that_is_nearly_a_features_name_is_refused(base_model):
+    with pytest.raises(DataError, match='"Length": spell it "length"'):
+        base_model.rank([{"item_id": 1, "Length": 9}], user="u1", context={"tab": 0})

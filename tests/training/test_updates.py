@@ -42,7 +42,7 @@ def test_updating_day_by_day_equals_one_fit(configure, impressions, same_state):
 def test_an_update_learns_new_items_and_leaves_the_old_snapshot_alone(own_model, base_model, today):
     before = base_model.score(today)
     new = today.with_columns(item_id=pl.col("item_id") + 100 * (1 + pl.col("clicked")))
-    learned = own_model.update(new)
+    learned = own_model.update(new, force=True)
     assert (learned.rows, learned.periods, learned.late_rows, learned.changed) == (500, 1, 0, True)
     loved, ignored = own_model.rank([101, 201], user="u1", context={"tab": 0})
     assert (loved["item"], ignored["item"]) == (201, 101)

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 import hedgerank
 from hedgerank.cli.common import Json, Page, Ray, Threads, Workers, limit_threads, present, say
-from hedgerank.errors import ConfigError
 
 Files = Annotated[str, Parameter(required=True)]
 
@@ -30,7 +29,6 @@ def score(
         out: A .csv, .tsv, .jsonl (each also with .gz) or .parquet file.
     """
     limit_threads(threads)
-    _spare(rows, out)
     loaded = hedgerank.load(model)
     loaded.score(list(rows), out=out, threads=threads, ray=ray, workers=workers)
     _written(out, loaded.version, as_json=json)
@@ -58,7 +56,6 @@ def rank(
         explain: Add each term's and each step's part in the score.
     """
     limit_threads(threads)
-    _spare(candidates, out)
     loaded, paths = hedgerank.load(model), [Path(each) for each in candidates]
     loaded.rank(paths, top=top, explain=explain, policy=policy, out=out, threads=threads)
     _written(out, loaded.version, as_json=json)
@@ -117,16 +114,6 @@ def inspect(model: Path, /, *, report: Page = None, json: Json = False) -> None:
         model: The model folder.
     """
     present(hedgerank.load(model).inspect(), as_json=json, page=report)
-
-
-def _spare(inputs: tuple[str, ...], out: Path) -> None:
-    """Refuse to write over a file that is being read."""
-    if not out.is_file():
-        return
-    from hedgerank.logs.files import find_files
-
-    if any(out.samefile(file) for each in inputs for file in find_files(Path(each))):
-        raise ConfigError(f"{out} is also an input, and would be lost. Choose another --out.")
 
 
 def _written(out: Path, version: str, *, as_json: bool) -> None:

@@ -15,7 +15,8 @@ from hedgerank.decisions.joining import Joined
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
 from hedgerank.errors import ConfigError
-from hedgerank.features.parsing import NEW, REQUEST, SEEN, Parser, valid
+from hedgerank.features.parsing import REQUEST, SEEN, Parser, valid
+from hedgerank.logs.chunks import NEW
 from hedgerank.logs.expressions import Use, parse_expression
 from hedgerank.logs.keys import text_of
 from hedgerank.logs.rows import Array, Rows

@@ -15,7 +15,7 @@ from hedgerank.features.ledger import Delivery, Ledger, deliveries
 from hedgerank.features.reading import chunks_of, names, row_periods
 from hedgerank.features.vocabulary import UNKNOWN
 from hedgerank.logs.keys import uniform
-from hedgerank.logs.periods import name_of
+from hedgerank.logs.periods import days_of, name_of
 from hedgerank.logs.rows import Array, Rows, concat, count, take, under
 from hedgerank.logs.sources import Source
 from hedgerank.parallel import mapped
@@ -32,7 +32,7 @@ class HeldOut:
     rows: Rows  # the "@" columns, ids, "@new.user", "@new.item", and the features asked for
     columns: Rows  # the signals; a task's prediction allows for the logged position
     read: int  # rows in the log, of which these may be a sample
-    late: int = 0  # of those read, the rows in periods from which the model has learned others
+    late: int = 0  # of those read, the rows that are no later than some that were learned
 
     @property
     def config(self) -> Config:
@@ -85,7 +85,12 @@ def score_held_out(
         raise DataError(f"{names(sources)} has no rows to evaluate on.")
     ledger = Ledger(under("ledger", scorer.snapshot.arrays))
     _refuse_learned(config, ledger, sources, found)
-    late = sum(delivery.rows for (_, period), delivery in found.items() if period in ledger)
+    today = scorer.encoder.notes.get("today", -np.inf)
+    late = sum(
+        delivery.rows
+        for (_, period), delivery in found.items()
+        if period in ledger or days_of(period, config.log.period)[1] < today
+    )
     rows, columns = (concat(parts) for parts in zip(*sample.parts, strict=True))
     return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read, late=late)
 

@@ -5,7 +5,7 @@ import polars as pl
 
 from hedgerank.evaluation import metrics
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.logs.keys import MISSING
+from hedgerank.logs.keys import MISSING, combine
 from hedgerank.logs.rows import Array, count
 from hedgerank.results import Chart, Section
 
@@ -18,8 +18,10 @@ _NOTES = {
 
 def task_section(log: HeldOut) -> Section:
     """The metrics of every task that has labels."""
-    users = _groups(log.rows.get(log.config.log.user or ""))
-    requests = _groups(log.rows.get("@request"))
+    user, request = log.rows.get(log.config.log.user or ""), log.rows.get("@request")
+    if user is not None and request is not None:  # request ids may start again for each user
+        request = combine(user, request) * (request != MISSING)
+    users, requests = _groups(user), _groups(request)
     lists = users if requests is None else requests
     slices, rows, curves, findings = _slices(log), [], [], []
     for name, kind in log.config.kinds.items():
@@ -41,8 +43,8 @@ def task_section(log: HeldOut) -> Section:
         findings.append("With no time column, learned rows that look like others go unnoticed.")
     elif log.late:
         findings.append(
-            f"{log.late:,} of {log.read:,} rows lie in periods from which the model has learned "
-            "other rows, so they are easier than the future."
+            f"{log.late:,} of {log.read:,} rows lie in or before periods that the model has "
+            "learned, so they are easier than the future."
         )
     if not rows:
         return Section(title="Tasks", findings=findings)

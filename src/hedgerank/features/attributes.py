@@ -27,6 +27,16 @@ class Attributes:
         ids = nested("ids", self.ids.state())
         return nested("column", columns) | ids | {"time": self._time[: self.ids.size]}
 
+    def filled(self) -> dict[str, int]:
+        """How many ids have a value in each column."""
+        counts = {}
+        for name, column in self._columns.items():
+            first = column[: self.ids.size] if column.ndim == 1 else column[: self.ids.size, 0]
+            counts[name] = int(
+                np.count_nonzero(np.isfinite(first) if first.dtype == "d" else first)
+            )
+        return counts
+
     def looked_up(self, rows: Rows) -> Rows:
         """The columns that the rows leave out, wholly or in part, filled in."""
         gaps = {n: is_absent(rows[n]) if n in rows else None for n in self._columns}

@@ -55,8 +55,8 @@ class Calendar:
         self._opened = np.array([min(self._span[0], first_day), max(self._span[1], last_day)])
 
     def note(self, users: Array | None, items: Array | None, days: Array) -> None:
-        """Add impressions. Any dated after the period's last day count as on it."""
-        days = np.minimum(days, self._opened[1])
+        """Add impressions. Any dated beyond the days opened so far count as on the nearest."""
+        days = days.clip(*self._opened)
         if items is not None:  # needs no hiding: a first day in this period still gives age 0
             np.maximum.at(self._day, items, (_FAR - days).astype(np.int32))
             self._day[UNKNOWN] = 0

@@ -9,6 +9,8 @@ from hedgerank.links import Kind
 from hedgerank.logs.rows import Array, Rows, grown
 
 _PRIOR_ROWS = 12  # a key's rate is shrunk as if it also had this many average rows
+_WILDEST = 5  # a label counts as at most this many times the 99th percentile of its size
+_FEWEST_SIZES = 20  # from which that percentile is taken
 
 
 class History:
@@ -21,6 +23,8 @@ class History:
         self._tasks, self._real = len(kinds), [n for n, kind in enumerate(kinds) if kind == "real"]
         self._counts = saved["counts"] if saved else np.zeros((1, 1 + 2 * len(kinds)), np.float32)
         self._moments = saved["moments"] if saved else np.zeros((3, len(kinds)))  # Σw, Σwy, Σwy²
+        self._unbounded = [n for n, kind in enumerate(kinds) if kind != "binary"]
+        self._bounds = (saved or {}).get("bounds", np.tile([[-np.inf], [np.inf]], len(kinds)))
         self._pending = np.zeros_like(self._counts[:1])
         self._pending_moments = np.zeros_like(self._moments)
         self._touched: list[Array] = []
@@ -34,7 +38,7 @@ class History:
 
     def state(self, size: int) -> Rows:
         """What to pass as `saved` to get this history again."""
-        return {"counts": self._counts[:size], "moments": self._moments}
+        return {"counts": self._counts[:size], "moments": self._moments, "bounds": self._bounds}
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
@@ -62,6 +66,7 @@ class History:
 
     def note(self, slots: Array, labels: Array, weight: Array) -> None:
         """Add impressions: [keys, rows] slots and [tasks, rows] labels, NaN where missing."""
+        labels = self._tamed(labels)
         weights = np.where(np.isnan(labels), 0, weight.astype(np.float64))
         sums = np.nan_to_num(labels) * weights
         self._pending_moments += [
@@ -84,6 +89,16 @@ class History:
         self._moments += self._pending_moments
         self._touched, self._pending_moments[:] = [], 0
         self._settle()
+
+    def _tamed(self, labels: Array) -> Array:
+        """One absurd label must not move its item to the top, or the mean of all rows."""
+        for task in self._unbounded:
+            known = labels[task][~np.isnan(labels[task])]
+            centre = np.median(known) if task in self._real and len(known) else 0
+            if len(sizes := np.abs(known[known != centre] - centre)) >= _FEWEST_SIZES:
+                reach = _WILDEST * np.quantile(sizes, 0.99, method="lower")
+                self._bounds[:, task] = centre - reach, centre + reach
+        return labels.clip(*self._bounds.astype(labels.dtype)[:, :, None])
 
     def _settle(self) -> None:
         weight, total, squares = self._moments

@@ -44,7 +44,10 @@ def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int
     stable = [name for name in rows if rows[name].dtype.char not in "fS"]  # no text or vectors
     own = [name for name in stable if name in parser.types and name not in parser.described]
     identity = [*(ids if ids and "@time" in rows else own), *({"@time"} & set(rows))]
-    identities, digests = fingerprints(rows, identity or stable), fingerprints(rows, stable)
+    # Another export of the same rows may have dropped the milliseconds.
+    coarse = {"@time": rows["@time"] // 1000 * 1000} if "@time" in rows else {}
+    identities = fingerprints(rows | coarse, identity or stable)
+    digests = fingerprints(rows, stable)
     order = np.argsort(periods, kind="stable")
     for chosen in np.split(order, np.flatnonzero(np.diff(periods[order])) + 1):
         sketch = identities[chosen]

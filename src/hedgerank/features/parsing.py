@@ -22,7 +22,6 @@ Type = Literal["key", "number", "tags", "text", "time"]
 CREATED = "@created"  # when the item appeared, in epoch milliseconds
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
 REQUEST = "@request"  # and under this one which rows share a page, if the config does not
-NEW = "@new"  # a source with this column vouches that none of its rows was learned before
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
 _NAME = "S48"  # a name is kept as its first bytes of UTF-8
 _WANTS: dict[Domain, str] = {

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence
 from datetime import date
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import iadd, itemgetter
 from typing import Any
 
@@ -14,6 +14,7 @@ from hedgerank.errors import DataError
 from hedgerank.features.parsing import LARGEST, Parser, outside, tag_matrix
 from hedgerank.logs.chunks import parse_number, split_tags
 from hedgerank.logs.keys import keys_of_columns, keys_of_values, text_of
+from hedgerank.logs.layout import loose
 from hedgerank.logs.rows import Array, Rows, absent_like
 from hedgerank.logs.sources import open_sources
 
@@ -51,7 +52,8 @@ class Request:
         parser = self._parser
         types = parser.types | dict.fromkeys(extra_keys, "key")
         scores = {str(column.source): column for column in parser.predictions}
-        self._collect([*map(parser.column, types), *scores])
+        self._collect(names := [*map(parser.column, types), *scores])
+        self._check_spelling(names)
         given = {name: values for name in types if (values := self._given(name)) is not None}
         keyed = [name for name in given if types[name] == "key"]
         try:
@@ -99,6 +101,12 @@ class Request:
             if len(gaps := np.flatnonzero([value is _LEFT_OUT for value in values])):
                 self._gaps[name] = gaps
 
+    def _check_spelling(self, names: Sequence[str]) -> None:
+        """Other fields are ignored, but one that is nearly a feature's name was meant to count."""
+        for field in {*self._shared, *(self._dicts[0] if self._dicts else ())}.difference(names):
+            if meant := _loosely(tuple(names)).get(loose(str(field))):
+                raise DataError(f'Field "{field}": spell it "{meant}".')
+
     def _given(self, name: str) -> Sequence[Any] | None:
         column, optional = self._parser.column(name), name in self._parser.described
         if column in self._values and (optional or column not in self._gaps):
@@ -134,6 +142,11 @@ class Request:
             return parser.text.encode(texts)
         frame = pl.DataFrame({parser.column(name): texts})
         return parser.attributes(next(open_sources(frame)[0].chunks(rows=len(texts))), [name])[name]
+
+
+@lru_cache(32)
+def _loosely(names: tuple[str, ...]) -> dict[str, str]:
+    return {loose(name): name for name in names}
 
 
 def _numbers(values: Sequence[Any]) -> Array:

@@ -17,7 +17,10 @@ from hedgerank.logs.times import NO_TIME, to_times
 if TYPE_CHECKING:
     from hedgerank.logs.sources import Source
 
-__all__ = ["NO_TIME", "Chunk", "parse_number", "split_tags"]
+__all__ = ["NEW", "NO_TIME", "Chunk", "parse_number", "split_tags"]
+
+NEW = "@new"  # with this column, a source vouches that its rows are unlearned and its ids as sent
+_ROUNDED = r"^\d\.\d{1,9}[eE]\+(1[1-9]|[2-9]\d)$"
 
 
 class Chunk:
@@ -46,7 +49,9 @@ class Chunk:
 
     def keys(self, name: str) -> Keys:
         """The 64-bit key of each value."""
-        values = self._column(name).values
+        values = (column := self._column(name)).values
+        if not self.source.has(NEW):
+            _check_digits(column)
         return keys_of(values if values.dtype == pl.String else to_text(values))
 
     def tags(self, name: str) -> pl.Series:
@@ -86,3 +91,21 @@ class Chunk:
                     "they differ here. Rename or remove one."
                 )
         return Column(values, self.source, self.where, purpose)
+
+
+def _check_digits(column: Column) -> None:
+    """Refuse long ids whose last digits are lost, since different ones have become equal."""
+    values = column.values
+    if values.dtype == pl.String:  # a spreadsheet does it to all, so the first rows tell
+        lost, culprit = values.head(256).str.contains(_ROUNDED), "a spreadsheet"
+    elif values.dtype.is_float():
+        exact = 2.0**24 if values.dtype == pl.Float32 else 2.0**53
+        lost, culprit = values.is_finite() & (values.abs() > exact), "a floating-point type"
+    else:
+        return
+    for row in lost.arg_true().head(1):
+        raise column.fault(
+            row,
+            "whole ids",
+            f"Digits were lost in {culprit}. Export it again, as text or integers.",
+        )

@@ -104,6 +104,12 @@ def text_of(value: Any) -> str:
     return str(value)
 
 
+def plain_text(value: Any) -> str:
+    """The one spelling of a value whose hash is its key; empty if it is missing."""
+    text = _WHOLE_FLOAT.sub(rb"\1", text_of(value).strip().encode() + b"\0")[:-1].decode()
+    return next((meant for meant, others in _SPELLINGS.items() if text in others), text)
+
+
 def _join(values: Sequence[Any]) -> bytes:
     try:
         return "\0".join(values).encode(errors="replace")

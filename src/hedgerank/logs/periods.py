@@ -1,7 +1,8 @@
 """Times as days and periods, by the clock of the log's own time zone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Literal
 
 import polars as pl
@@ -17,6 +18,7 @@ _MILLISECONDS: dict[Length, tuple[int, int]] = {  # a period's length, and when 
     "day": (_DAY, 0),
     "week": (7 * _DAY, -3 * _DAY),  # a Monday
 }
+_STRAY = {1: 0.001, 30: 0.02}  # beyond a gap of so many days, up to this share of rows are stray
 
 
 def periods_of(times: Array, length: Length, timezone: str) -> Array:
@@ -60,3 +62,21 @@ def merged(sizes: Mapping[int, int], least: int) -> list[list[int]]:
         rest = groups.pop()
         groups[-1] += rest
     return groups if sizes else []
+
+
+def span_without_strays(sizes: Mapping[int, int], length: Length) -> tuple[int, int]:
+    """The first and last of these periods, apart from a few rows dated far from all others."""
+    ordered = sorted(sizes.items())
+    return _first_in_earnest(ordered, length), _first_in_earnest(ordered[::-1], length)
+
+
+def _first_in_earnest(sizes: Sequence[tuple[int, int]], length: Length) -> int:
+    """The first of these periods, in either order of time, that is not stray."""
+    first, passed, total = sizes[0][0], 0, sum(rows for _, rows in sizes)
+    for (period, rows), (following, _) in pairwise(sizes):
+        passed += rows
+        earlier, later = (days_of(each, length) for each in sorted([period, following]))
+        gap = later[0] - earlier[1]
+        if any(gap > days and passed <= share * total for days, share in _STRAY.items()):
+            first = following
+    return first

@@ -47,7 +47,7 @@ def open_sources(
                 f"Expected a path or a Polars, pandas or Arrow frame, but got {each!r:.60}."
             )
     sources = [
-        Source(str(path), _reader(path, separator, columns), partitions)
+        Source(path, _reader(path, separator, columns), partitions)
         for path, partitions in sorted(files.values(), key=lambda file: file[0])
     ]
     for number, frame in enumerate(frames, 1):
@@ -57,6 +57,8 @@ def open_sources(
 
 
 def _reader(path: Path, separator: str | None, columns: Sequence[str] | None) -> Reader:
+    if path.suffix == ".decisions":
+        raise DataError(f"{path} is part of a decision log. Name the log's whole folder.")
     start = magic(path)
     if start == b"PAR1" or (start and path.suffix.lower() in (".parquet", ".pq")):
         return ParquetReader(path)
@@ -72,9 +74,9 @@ class Source:
     """One file or frame, which can be read any number of times."""
 
     def __init__(
-        self, name: str, reader: Reader, partitions: Mapping[str, str | None] | None = None
+        self, name: str | Path, reader: Reader, partitions: Mapping[str, str | None] | None = None
     ) -> None:
-        self.name = name
+        self.name, self.path = str(name), name if isinstance(name, Path) else None
         self.unit = reader.unit
         self.progress = 0.0
         self.decisions: dict[tuple[str, str], Any] = {}  # how each column is spelled

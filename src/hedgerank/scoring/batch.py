@@ -1,13 +1,17 @@
 """Scoring and ranking whole files and frames."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
+from hedgerank.config.sections import Log
+from hedgerank.errors import DataError
 from hedgerank.features.reading import chunks_of
 from hedgerank.logs.chunks import Chunk
-from hedgerank.logs.keys import MISSING, mix
+from hedgerank.logs.keys import combine
+from hedgerank.logs.layout import loose
 from hedgerank.logs.rows import Array, Rows
 from hedgerank.logs.sources import Source
 from hedgerank.parallel import ahead, mapped
@@ -43,15 +47,15 @@ def rank_sources(
     candidates of each request together, and to put the requests back in their order.
     """
     scorer, log = decider.scorer, decider.scorer.config.log
-    by = next((n for n in (log.request, log.user) if n and any(s.has(n) for s in sources)), None)
+    by = _grouping(log, sources)
     keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
 
     def candidates() -> Iterator[Piece]:
         read = 0
         for chunk, scored in _scored(scorer, sources, keys, threads):
             request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
-            if log.user:  # candidates with no request id are not all one request
-                request = np.where(request == MISSING, mix(scored.rows[log.user]), request)
+            if log.user:  # request ids may be missing, or start again for each user
+                request = combine(scored.rows[log.user], request)
             own = {"@request": request, "@row": np.arange(read, read := read + len(chunk))}
             yield Piece(chunk.frame, decider.inputs(scored, len(chunk)) | own)
 
@@ -78,6 +82,19 @@ def rank_sources(
         yield frame[np.argsort(first, kind="stable")] if (first[1:] < first[:-1]).any() else frame
     if empty:
         yield _no_rows(sources, [*scorer.columns, "score", "rank"])
+
+
+def _grouping(log: Log, sources: Sequence[Source]) -> str | None:
+    """The column that tells requests apart: the request's, or else the user's."""
+    by = next((n for n in (log.request, log.user) if n and any(s.has(n) for s in sources)), None)
+    for source in sources if log.request and by != log.request else ():
+        for name in source.columns:
+            if re.fullmatch(r"req(uest)?_?(id)?", loose(name)):
+                raise DataError(
+                    f'{source.name} has a column "{name}", but the model knows requests as '
+                    f'"{log.request}". Rename it, or remove it to rank each user\'s rows together.'
+                )
+    return by
 
 
 def joined(frame: pl.DataFrame, columns: Mapping[str, Array]) -> pl.DataFrame:
@@ -107,7 +124,7 @@ def parsed(
     scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
 ) -> Iterator[tuple[Chunk, Rows]]:
     """Each chunk with its rows to score, which also hold the columns `keys`."""
-    parser = scorer.encoder.parser
+    parser, spellings = scorer.encoder.parser, dict[str, str]()
 
     def check(source: Source) -> None:
         parser.require_features(source)
@@ -116,7 +133,11 @@ def parsed(
 
     def parse(read: tuple[int, Chunk]) -> tuple[Chunk, Rows]:
         chunk = read[1]
-        return chunk, parser.features(chunk) | {name: chunk.keys(name) for name in keys}
+        rows = parser.features(chunk) | {name: chunk.keys(name) for name in keys}
+        for name in chunk.frame.columns:  # files that spell a column differently fill one column
+            if chunk.source.find(first := spellings.setdefault(loose(name), name)) == name != first:
+                chunk.frame = chunk.frame.rename({name: first})
+        return chunk, rows
 
     return ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
 

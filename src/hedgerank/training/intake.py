@@ -9,9 +9,9 @@ import numpy as np
 
 from hedgerank.errors import DataError, RefusedError
 from hedgerank.features.ledger import Delivery, Ledger, deliveries
-from hedgerank.features.parsing import NEW, Parser
+from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import chunks_of, names, row_periods
-from hedgerank.logs.chunks import Chunk
+from hedgerank.logs.chunks import NEW, Chunk
 from hedgerank.logs.periods import name_of
 from hedgerank.logs.rows import Rows, count
 from hedgerank.logs.sources import Source
@@ -21,6 +21,7 @@ from hedgerank.parallel import ahead
 Redelivered = Literal["refuse", "skip", "learn"]
 
 FOLDS = 5  # a part of the spool is period × FOLDS + fold
+_FEWEST_COMPARED = 10  # fewer rows of a period may look like another file's by chance
 
 
 @dataclass
@@ -115,18 +116,19 @@ class Intake:
         for (_, period), delivery in found.items():
             totals[period] += delivery
         copies: Counter[tuple[int, int, int]] = Counter()
-        for (source, period), delivery in found.items():
+        together = Ledger()  # what these sources have given so far; the largest come first
+        for (source, period), delivery in sorted(found.items(), key=lambda each: -each[1].rows):
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
             known = ledger.has(period, delivery) or ledger.has(period, totals[period])
             known |= copies[summary] > 1
             if sources[source].has(NEW):
                 known = False
-            elif (
-                not known and redelivered != "learn" and (share := ledger.overlap(period, delivery))
-            ):
-                if redelivered == "refuse":
-                    raise RefusedError(self._redelivery(sources[source], period, share))
-                known = True
+            elif not known and redelivered != "learn":
+                fault = self._repetition(period, delivery, together)
+                if fault and redelivered == "refuse":
+                    raise RefusedError(f"{sources[source].name}: {fault}")
+                if not (known := bool(fault)):
+                    together.add(period, delivery)
             if known:
                 self.spool.discard(range(period * FOLDS, (period + 1) * FOLDS), source)
                 self.skipped += delivery.rows
@@ -138,12 +140,20 @@ class Intake:
         for period, delivery in new:
             ledger.add(period, delivery)
 
-    def _redelivery(self, source: Source, period: int, share: float) -> str:
+    def _repetition(self, period: int, delivery: Delivery, together: Ledger) -> str | None:
         log = self.parser.config.log
         what = f"its rows for {name_of(period, log.period)}" if log.time else "its rows"
-        return (
-            f"{source.name}: {what} look like ones already learned, delivered again with changes "
-            f"(about {share:.0%} overlap). Learning them would count those rows twice. Pass only "
-            "the new rows; or use --redelivered skip to leave such periods out, or --redelivered "
-            "learn to take them all; or roll back, and update with the corrected file."
-        )
+        if share := self.ledger.overlap(period, delivery):
+            return (
+                f"{what} look like ones already learned, delivered again with changes (about "
+                f"{share:.0%} overlap). Learning them would count those rows twice. Pass only the "
+                "new rows; or use --redelivered skip to leave such periods out, or --redelivered "
+                "learn to take them all; or roll back, and update with the corrected file."
+            )
+        if delivery.rows >= _FEWEST_COMPARED and (share := together.overlap(period, delivery)):
+            return (
+                f"{what} look like those of another file given with it (about {share:.0%} "
+                "overlap). Learning both would count those rows twice. Leave one out; or, if they "
+                "are different impressions, join the files into one."
+            )
+        return None

@@ -16,7 +16,7 @@ from hedgerank.progress import progress
 from hedgerank.ranker.team import ALONE, Team
 from hedgerank.signals.base import Period
 from hedgerank.training.feed import Feed
-from hedgerank.training.monitor import Record, collapse, measure
+from hedgerank.training.monitor import Record, collapse, describe, measure
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.plan import Stretch
 
@@ -108,10 +108,11 @@ class Loop:
         if sample and self.records:
             links = honest.links if honest else network.links(sample)
             record["tasks"] = measure(config, sample, links.cpu().numpy())
+            record |= describe(config, network.layout, sample)
         if self.guarded and (fault := collapse(config.kinds, record, self.records)):
             raise RefusedError(
                 f"The update is refused, and the model is unchanged: on {stretch.name}, {fault}. "
-                "Check the feed for broken labels or features. If the change is real, use --force."
+                "Check the feed for broken labels or columns. If the change is real, use --force."
             )
         self.records.append(record)
         return {

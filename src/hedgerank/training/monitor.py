@@ -9,8 +9,9 @@ import numpy as np
 from hedgerank.config import Config
 from hedgerank.errors import RefusedError
 from hedgerank.evaluation import metrics
+from hedgerank.features.layout import Layout
 from hedgerank.links import Kind, from_link
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.logs.rows import Array, Rows, count
 from hedgerank.training.plan import Stretch
 
 Record = dict[str, Any]
@@ -19,7 +20,8 @@ _RECENT = 7  # periods that define what is usual
 _SIGMAS = 4
 _FACTOR = 3
 _LONGEST_LEAP = 366  # days
-_MANY_ROWS = 200  # too many to have no label by chance
+_MANY_ROWS = 200  # too many to have no label, or no known id, by chance
+_FAMILIAR = 0.3  # a share of known ids that does not vanish by itself
 
 
 def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
@@ -43,14 +45,38 @@ def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
     return measured
 
 
+def describe(config: Config, layout: Layout, sample: Rows) -> Record:
+    """What needs no label: the share of ids that have a past, and each logged score's level."""
+    names = [number.name for number in layout.numbers]
+    known = {
+        role: float(np.mean(sample["numbers"][:, names.index(f"{role}.views")] > 0))
+        for role in config.log.ids
+    }
+    scores = {}
+    for name, links in zip(config.tasks, sample["given"].T, strict=True):
+        if len(links := links[~np.isnan(links)]) >= _MANY_ROWS:
+            low, median, high = np.quantile(links, [0.16, 0.5, 0.84]).tolist()
+            scores[name] = {"median": median, "spread": (high - low) / 2}
+    return {"known": known if count(sample) >= _MANY_ROWS else {}, "scores": scores}
+
+
 def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) -> str | None:
     """What is wrong with a period's metrics, beyond chance and ordinary drift, if anything."""
     if not now["tasks"] and now["rows"] >= _MANY_ROWS and earlier and earlier[-1]["tasks"]:
         return "no impression has a label"
     for name, measured in now["tasks"].items():
-        usual = [each["tasks"][name] for each in earlier[-_RECENT:] if name in each["tasks"]]
+        usual = _usual(earlier, "tasks", name)
         if fault := _order_lost(measured, usual) or _level_lost(kinds[name], measured, usual):
             return f'task "{name}" {fault}'
+    for role, share in now.get("known", {}).items():
+        least = min(_usual(earlier, "known", role), default=0)
+        if least >= _FAMILIAR and share < least / 10:
+            return (
+                f"{share:.0%} of the rows have a known {role}, where {least:.0%} or more is usual"
+            )
+    for name, score in now.get("scores", {}).items():
+        if _score_moved(score, _usual(earlier, "scores", name)):
+            return f'the logged score of task "{name}" is far from its usual level'
     return None
 
 
@@ -73,6 +99,16 @@ def check_finite(arrays: Rows) -> None:
             "Training diverged, so nothing was kept. Lower `learning_rate` and `embedding_rate` "
             "in [training], and look for absurd row weights."
         )
+
+
+def _usual(earlier: Sequence[Record], part: str, name: str) -> list[Any]:
+    return [each[part][name] for each in earlier[-_RECENT:] if name in each.get(part, ())]
+
+
+def _score_moved(now: Record, usual: list[Record]) -> bool:
+    spread = max((each["spread"] for each in usual), default=0)
+    distances = (abs(now["median"] - each["median"]) for each in usual)
+    return spread > 0 and min(distances) > _FACTOR * spread
 
 
 def _order_lost(now: Record, usual: list[Record]) -> str | None:

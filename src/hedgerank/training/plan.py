@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hedgerank.config import Config
-from hedgerank.logs.periods import days_of, merged, name_of
+from hedgerank.logs.periods import days_of, merged, name_of, span_without_strays
 from hedgerank.training.intake import FOLDS
 
 _FEWEST_PERIODS = 8  # merging leaves a small log about this many
 _FEWEST_STEPS = 256
 _SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
-_STRAY_SHARE = 0.001
 
 
 @dataclass(kw_only=True)
@@ -23,6 +22,7 @@ class Stretch:
     parts: list[int]  # of the log's spool
     candidates: list[int] = field(default_factory=list)  # parts of the candidates' spool
     days: tuple[int, int] | None = None  # its first and last
+    strays: int = 0  # rows dated far from all others
     next_day: int = 0  # on which the following period begins
     batch_size: int = _LARGEST_BATCH
     passes: int = 1
@@ -49,7 +49,7 @@ def plan(
     else:
         least = min(config.training.min_period_rows, max(1, total // _FEWEST_PERIODS))
         stretches = _by_period(config, parts, least)
-    if config.log.time:
+    if config.log.time and parts:
         _date(config, stretches, parts)
     largest = _LARGEST_ON_GPU if on_gpu else _LARGEST_BATCH
     for stretch in stretches:
@@ -71,11 +71,15 @@ def _batch_size(rows: int, learned: int) -> int:
     return 1 << size.bit_length() - 1
 
 
-def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:
+def _sizes(parts: Mapping[int, int]) -> Counter[int]:
     sizes: Counter[int] = Counter()
     for part, rows in parts.items():
         sizes[part // FOLDS] += rows
-    stretches = []
+    return sizes
+
+
+def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:
+    sizes, stretches = _sizes(parts), []
     for group in merged(sizes, least):
         ends = dict.fromkeys(name_of(period, config.log.period) for period in (group[0], group[-1]))
         stretches.append(
@@ -89,18 +93,16 @@ def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Str
 
 
 def _date(config: Config, stretches: list[Stretch], parts: Mapping[int, int]) -> None:
-    """A few rows dated well after all others are learned, but do not move the model's clock."""
-    length, periods = config.log.period, sorted(parts)
-    latest, after, few = max(parts, default=0) // FOLDS, 0, _STRAY_SHARE * sum(parts.values())
-    for part, earlier in zip(periods[:0:-1], periods[-2::-1], strict=True):
-        if (after := after + parts[part]) > few:
-            break
-        if days_of(part // FOLDS, length)[0] - days_of(earlier // FOLDS, length)[1] > 1:
-            latest = earlier // FOLDS
+    """A few rows dated far from all others are learned, but do not move the model's clock."""
+    length = config.log.period
+    earliest, latest = span_without_strays(_sizes(parts), length)
     for stretch in stretches:
-        first, last = (min(latest, part // FOLDS) for part in (stretch.parts[0], stretch.parts[-1]))
-        stretch.days = days_of(first, length)[0], days_of(last, length)[1]
-        stretch.next_day = days_of(last + 1, length)[0]
+        periods = [min(latest, max(earliest, part // FOLDS)) for part in stretch.parts]
+        stretch.days = days_of(periods[0], length)[0], days_of(periods[-1], length)[1]
+        stretch.next_day = days_of(periods[-1] + 1, length)[0]
+        stretch.strays = sum(
+            parts[p] for p in stretch.parts if not earliest <= p // FOLDS <= latest
+        )
 
 
 def _with_candidates(stretches: list[Stretch], parts: list[int]) -> list[Stretch]:

@@ -19,11 +19,11 @@ from hedgerank.logs.rows import Rows, nested, under
 from hedgerank.logs.spool import Spool
 from hedgerank.parallel import importing, thread_count
 from hedgerank.store.snapshot import Snapshot
-from hedgerank.training import tables
 from hedgerank.training.feed import spooled
 from hedgerank.training.intake import FOLDS, Intake, Redelivered
 from hedgerank.training.monitor import check_dates, check_finite
 from hedgerank.training.plan import Stretch, plan
+from hedgerank.training.tables import Tables
 
 if TYPE_CHECKING:
     import torch
@@ -72,14 +72,14 @@ class _Run:
         self.config, self.before, self.lesson = config, before, lesson
         self.threads = thread_count(lesson.threads)
         self.sources = [] if lesson.log is None else open_log(config, lesson.log)
-        self.tables = tables.open_tables(config, lesson.tables, required=not before)
+        read = copy.deepcopy(before.manifest["attribute_digests"]) if before else None
+        self.tables = Tables(config, lesson.tables, read)
         self.manifest: dict[str, Any] = (
             copy.deepcopy(before.manifest)
             if before
             else {
                 "updates": -1,
-                "encoder": {"described": tables.described_by(config, self.tables)},
-                "attribute_digests": {},
+                "encoder": {"described": self.tables.described()},
                 "periods": [],
             }
         )
@@ -93,7 +93,9 @@ class _Run:
         with Spool() as log, Spool() as candidates:
             with importing(["hedgerank.training.loop", "onnx"], self.threads):
                 intake = self._read(log, candidates)
-            brought = self._bring_tables()
+            period = len(self.manifest["periods"]) + 1
+            brought = self.tables.bring(self.encoder, period, force=self.lesson.force)
+            self.notes += self.tables.notes
             in_folds = not self.before and len(intake.times) == 1
             learned = sum(record["rows"] for record in self.manifest["periods"])
             stretches = plan(
@@ -106,6 +108,10 @@ class _Run:
             )
             if self.before and not self.lesson.force:
                 check_dates(self.encoder.notes.get("today"), stretches)
+            if strays := sum(stretch.strays for stretch in stretches):
+                self.notes.append(
+                    f"Rows dated far from all others, taken as on the nearest day: {strays:,}."
+                )
             if in_folds:
                 cause = (
                     "Every row has the same time" if self.config.log.time else "There is no time"
@@ -115,7 +121,7 @@ class _Run:
                 snapshot, seconds = self.before, 0.0
             else:
                 snapshot, seconds = self._train(stretches, log, candidates)
-                self.notes += tables.coverage(self.encoder, self.tables)
+                self.notes += self.tables.coverage(self.encoder)
         self.notes += [
             f"{c} is left out: {why}" for c, why in snapshot.manifest["graph"]["left_out"].items()
         ]
@@ -133,7 +139,7 @@ class _Run:
     def _read(self, log: Spool, candidates: Spool) -> Intake:
         parser, lesson = self.encoder.parser, self.lesson
         if not self.before:
-            tables.check_supplied(self.encoder, self.sources, self.tables)
+            self.tables.check_supplied(self.encoder, self.sources)
         intake = Intake(parser, log, self.ledgers["ledger"], self.threads)
         intake.read_log(self.sources, lesson.redelivered)
         if not self.before:
@@ -142,24 +148,6 @@ class _Run:
             others = Intake(parser, candidates, self.ledgers["candidates"], self.threads)
             others.read_candidates(open_rows(self.config, lesson.candidates))
         return intake
-
-    def _bring_tables(self) -> bool:
-        """Enter each table that differs from when it was last read. Returns whether any did."""
-        digests, brought = self.manifest["attribute_digests"], False
-        for role, sources in self.tables.items():
-            if not tables.describes(self.encoder, role, sources):
-                self.notes.append(
-                    f"No feature comes from the table of {role}s: list its columns in [features]."
-                )
-                continue
-            digest = tables.digest(self.encoder, role, sources)
-            named = self.lesson.tables.get(role) is None  # by the config, and perhaps long ago
-            if digest not in (digests.get(role), named and digests.get(f"{role} file")):
-                tables.bring(self.encoder, role, sources, len(self.manifest["periods"]) + 1)
-                digests[role], brought = digest, True
-                self.notes += [f"Read a changed table of {role}s."] if self.before else []
-            digests |= {f"{role} file": digest} if named else {}
-        return brought
 
     def _train(
         self, stretches: list[Stretch], log: Spool, candidates: Spool
@@ -201,6 +189,7 @@ class _Run:
             "updates": self.manifest["updates"] + 1,
             "config": self.config.model_dump(mode="json"),
             "encoder": self.encoder.notes,
+            "attribute_digests": self.tables.read,
             "graph": description,
             "signals": {name: signal.notes for name, signal in network.signals.items()},
         }

@@ -1,0 +1,152 @@
+"""Logs and tables that are well formed, but would quietly spoil a model."""
+
+import polars as pl
+import pytest
+
+import hedgerank
+from hedgerank import DataError, RefusedError
+
+YEAR = 365 * 86_400
+FACTS = ["user.active_days", "activity", "item.age"]
+
+
+@pytest.fixture(scope="module")
+def table(past):
+    return past.select("item_id", "author", "length", "topics").unique().sort("item_id")
+
+
+@pytest.fixture
+def with_file(configure, past, table, tmp_path):
+    """Fits on a log whose items are described by items.csv."""
+
+    def fit(**given):
+        table.write_csv(tmp_path / "items.csv")
+        config = configure(log={"items": str(tmp_path / "items.csv")})
+        return hedgerank.fit(config, past.drop("author", "length", "topics"), **given)
+
+    return fit
+
+
+def length_of(model, item):
+    policy = {"value": {"length": 1}}
+    return model.rank([item], user="u1", context={"tab": 0}, policy=policy)[0]["score"]
+
+
+@pytest.mark.parametrize("time", [pl.col("time") + YEAR, pl.col("time") - YEAR, pl.lit(0)])
+def test_a_few_rows_with_a_wrong_year_or_no_real_time_leave_ages_and_activity_alone(
+    configure, base_model, past, today, impressions, time
+):
+    def facts(model):
+        return model.score(impressions([7])).select(FACTS)
+
+    def with_strays(rows, like):
+        strays = like.filter(user_id="u0").head(5).with_columns(time=time.cast(pl.Int64))
+        return pl.concat([rows, strays])
+
+    fitted = hedgerank.fit(configure(), with_strays(past, past))
+    assert facts(fitted).equals(facts(base_model))
+    assert "nearest day: 5." in fitted.learned.notes[0]
+
+    clean, spoiled = (hedgerank.Model(base_model.scorer.snapshot) for _ in range(2))
+    clean.update(today)
+    assert spoiled.update(with_strays(today, today)).rows == 505
+    assert facts(spoiled).equals(facts(clean))
+
+
+def test_files_that_overlap_each_other_are_not_learned_twice(configure, own_model, past, today):
+    with pytest.raises(RefusedError, match=r"data frame 1: .* another file given with it"):
+        own_model.update([today.head(400), today])
+    with pytest.raises(RefusedError, match="another file given with it"):
+        hedgerank.fit(configure(), [past, past.tail(300)])
+    learned = own_model.update([today.head(200), today.tail(300), today], redelivered="skip")
+    assert (learned.rows, learned.skipped_rows) == (500, 500)
+
+
+def test_learned_rows_are_known_again_without_their_milliseconds(own_model, today):
+    own_model.update(today.with_columns(time=pl.col("time") * 1000 + pl.int_range(pl.len())))
+    with pytest.raises(RefusedError, match="already learned"):
+        own_model.evaluate(today)
+    with pytest.raises(RefusedError, match="already learned"):
+        own_model.update(today)
+
+
+def test_a_test_on_days_before_the_learned_ones_says_that_it_is_easy(base_model, today):
+    earlier = today.with_columns(pl.col("time") - YEAR)
+    findings = base_model.evaluate(earlier)["tasks"].findings
+    assert "500 of 500 rows lie in or before periods" in findings[-1]
+
+
+@pytest.mark.parametrize(
+    ("change", "role"),
+    [
+        ({"user_id": pl.lit(None, pl.String)}, "user"),
+        ({"user_id": "x" + pl.col("user_id")}, "user"),
+        ({"item_id": pl.col("item_id") + 1000}, "item"),
+    ],
+)
+def test_a_day_whose_ids_are_blank_or_spelt_anew_is_refused(own_model, today, change, role):
+    with pytest.raises(RefusedError, match=f"0% of the rows have a known {role}"):
+        own_model.update(today.with_columns(**change))
+    assert own_model.update(today.with_columns(**change), force=True).rows == 500
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [
+        (pl.lit("7.10001E+18"), "a spreadsheet"),
+        (pl.lit(7.1e18), "a floating-point type"),
+        (pl.lit(2.0**25, pl.Float32), "a floating-point type"),
+    ],
+)
+def test_ids_that_have_lost_digits_are_refused(base_model, today, ids, cause):
+    with pytest.raises(DataError, match=f'row 1: column "user_id" .* lost in {cause}'):
+        base_model.score(today.with_columns(user_id=ids))
+
+
+@pytest.mark.parametrize("factor", [0, 1000])
+def test_a_logged_score_with_no_label_is_guarded_too(configure, past, today, factor):
+    tasks = dict.fromkeys(["click", "stars"]) | {"watch": {"prediction": "guess", "kind": "amount"}}
+    debias = {"fair": {"task": "watch", "given": ["length"]}}
+    guess = 5 + 30 * pl.col("chance")
+    model = hedgerank.fit(configure(tasks=tasks, debias=debias), past.with_columns(guess=guess))
+    with pytest.raises(RefusedError, match='score of task "watch" is far from its usual level'):
+        model.update(today.with_columns(guess=guess * factor))
+    assert model.update(today.with_columns(guess=guess * 1.5)).changed
+
+
+def test_a_table_that_loses_a_column_or_its_values_is_refused(with_file, table, tmp_path):
+    model = with_file()
+    table.rename({"length": "duration"}).write_csv(tmp_path / "items.csv")
+    with pytest.raises(RefusedError, match='no longer has the column "length"'):
+        model.update()
+    with pytest.raises(RefusedError, match='"length" known for 0 items, down from 40'):
+        model.update(items=table.with_columns(length=None))
+    assert length_of(model, 3) == 8.5
+    model.update(items=table.with_columns(length=None), force=True)
+    assert length_of(model, 3) == 0
+
+
+def test_an_update_tells_of_a_table_that_is_gone_or_matches_nothing(with_file, table, tmp_path):
+    model = with_file()
+    respelt = table.with_columns(pl.col("item_id").cast(pl.String).str.zfill(8))
+    assert "have not been in the log" in model.update(items=respelt).notes[1]
+    (tmp_path / "items.csv").unlink()
+    assert "is gone" in model.update().notes[0]
+
+
+def test_a_table_given_to_fit_replaces_the_configs_for_good(with_file, table, today):
+    model = with_file(items=table.with_columns(length=42.0))
+    model.update(today.drop("author", "length", "topics"))
+    assert length_of(model, 3) == 42
+
+
+@pytest.mark.parametrize(("label", "task"), [("seconds", "watch"), ("rating", "stars")])
+def test_one_absurd_label_moves_no_prediction_far(base_model, impressions, label, task):
+    today = impressions([6], rows=5000)
+    absurd = pl.when(pl.int_range(pl.len()) == 0).then(1.79e9).otherwise(label).alias(label)
+    scores = []
+    for rows in (today, today.with_columns(absurd)):
+        model = hedgerank.Model(base_model.scorer.snapshot)
+        model.update(rows)
+        scores.append(model.score(today)[task])
+    assert (scores[1] - scores[0]).abs().mean() < 0.4 * scores[0].std()
