@@ -118,3 +118,27 @@ def test_the_command_prints_json_or_tables_and_writes_a_page(tmp_path, capsys):
     app([*flags, "--report", str(page := tmp_path / "report.html")])
     assert "lift_pct" in capsys.readouterr().out
     assert "Lift over the control" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("metric", ["100*y/n", "y/n*100", "y/NULLIF(n,0)", "COALESCE(y/n,0)"])
+def test_a_division_that_may_be_a_ratio_of_sums_or_a_sum_of_ratios_is_refused(metric):
+    with pytest.raises(ConfigError, match="can be read in two ways"):
+        run(TABLE.with_columns(n=2), unit="user", metrics=metric)
+
+
+@pytest.mark.parametrize(
+    ("metric", "factor"), [("(100*y)/n", 50), ("(y/n)", 1), ("y / 2", 1), ("y / (2*2)", 0.5)]
+)
+def test_brackets_say_which_division_is_meant(metric, factor):
+    twice = pl.concat([TABLE, TABLE]).with_columns(n=2)
+    found = first(run(twice, unit="user", metrics=metric))["control"]
+    assert found == pytest.approx(factor * first(run())["control"])
+
+
+def test_a_row_dated_long_after_the_others_does_not_prolong_the_test():
+    log = pl.concat([TABLE.with_columns(time=pl.lit(f"2024-05-0{day}")) for day in (1, 2, 3)])
+    options = {"unit": "user", "time": "time", "metrics": "hlt7"}
+    report = run(pl.concat([log, TABLE.head(1).with_columns(time=pl.lit("2025-05-01"))]), **options)
+    assert first(report)["control"] == 3
+    assert "ends on 2024-05-03: 1 rows" in report["data"].findings[1]
+    assert first(run(log, **options, end="2024-05-02"))["control"] == 2

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 import hedgerank
 from benchmarks.off_policy import OTHER
 from hedgerank.decisions.journal import prepare
-from hedgerank.errors import RefusedError
+from hedgerank.errors import DataError, RefusedError
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
 
@@ -55,3 +55,17 @@ def test_a_log_without_all_candidates_is_refused(video, tmp_path):
     serve(video, tmp_path, 5, sample=0)
     with pytest.raises(RefusedError, match="set `sample = 1`"):
         video.model.evaluate(tmp_path / "log", policies=[OTHER], threads=1)
+
+
+def test_a_reward_that_no_item_had_is_named(video, tmp_path):
+    serve(video, tmp_path, 5, sample=1)
+    with pytest.raises(DataError, match=r'"is_clik" was reported for no item.*mean "is_click"'):
+        video.model.evaluate(tmp_path / "log", policies=[OTHER], reward="is_clik")
+
+
+def test_the_arms_of_a_servers_file_are_compared(video, tmp_path, write_toml):
+    serve(video, tmp_path, 40, sample=1)
+    arms = {"serving": {"arms": {"control": {}, "new": {"policy": OTHER}}}}
+    file = write_toml(tmp_path / "test.toml", arms)
+    report = video.model.evaluate(tmp_path / "log", policies=[file], threads=1)
+    assert "test.new" in report["policy.reward"].tables["estimates"]["policy"]

@@ -83,3 +83,10 @@ def test_the_report_has_every_chart_fits_a_phone_and_logs_and_fetches_nothing(de
     assert (logged, requested) == ([], [address])
     places = [captions.index(chart) for chart in CHARTS]
     assert places == sorted(places)
+
+
+def test_a_second_demo_spares_a_config_that_was_changed(demo, command, tmp_path):
+    config = shutil.copytree(demo[0], tmp_path / "again") / "hedgerank.toml"
+    config.write_text("# mine")
+    assert "has been changed" in command.error("demo", "again")
+    assert config.read_text() == "# mine"

@@ -14,7 +14,7 @@ from hedgerank.cli import main
 from hedgerank.decisions import read_decisions
 from hedgerank.decisions.journal import Journal
 from hedgerank.decisions.lessons import lessons
-from hedgerank.decisions.segments import DECISION, Entry, Segment
+from hedgerank.decisions.segments import DECISION, Entry, Segment, segments_of
 from hedgerank.errors import DataError
 
 
@@ -192,7 +192,7 @@ def test_damage_costs_only_the_damaged_records(site, ask):
     path.write_bytes(data[:-5])
     rows, _, notes = lesson(site)
     assert rows["user_id"].to_list() == [0, 3]
-    assert "Damaged records skipped: 1." in notes
+    assert "Damaged records skipped: 2." in notes
 
 
 def test_a_full_disk_stops_logging_loudly_and_not_ranking(site, ask, metric, monkeypatch, caplog):
@@ -264,3 +264,52 @@ def test_the_waiting_time_says_which_feedback_is_late(site, ask):
         tell(client, answer, seen=1)
     site.stop()
     assert lesson(site)[0]["request_id"].to_list() == [prompt["id"]]
+
+
+def analysed(logs, *metrics):
+    return hedgerank.ab(logs, arm="arm", control="control", metrics=list(metrics))
+
+
+def test_in_ab_a_user_who_saw_nothing_adds_zero_whatever_the_expression(site, ask):
+    client, watchers = site.worker("[serving.arms]\ncontrol = {}\nother = {}"), []
+    for user in range(60):
+        if (answer := ask(client, user=user, top=4))["arm"] == "control":
+            watchers.append(user % 2)
+        tell(client, answer, seen=user % 2, play_time_ms=1e9, score=5)
+    site.stop()
+    metrics = ["play_time_ms < 3000", "play_time_ms >= duration_ms", "input.score"]
+    effects = analysed(site.log, *metrics)["effects"].tables["effects"]
+    share = sum(watchers) / len(watchers)
+    assert effects["control"].to_list() == pytest.approx([0, share, 5 * share])
+    with pytest.raises(DataError, match=r'decisions: "score" is one of .* "input.score"'):
+        analysed(site.log, "score")
+
+
+def test_ab_reads_several_logs_and_warns_of_feedback_that_came_late(site, ask, tmp_path):
+    one = site.worker("[serving]\nwait_minutes = 1\n[serving.arms]\ncontrol = {}\nother = {}")
+    other = site.worker(log=tmp_path / "elsewhere")
+    for user in range(30):
+        answer = ask(one, user=user)
+        site.now += 100 * (answer["arm"] == "other")
+        tell(other, answer)
+    site.stop()
+    report = analysed([site.log, tmp_path / "elsewhere"], "is_click")
+    assert "feedback was late" in report["effects"].findings[0]
+    assert '"control" 100.0%, "other" 0.0%' in " ".join(report["data"].findings)
+    with pytest.raises(DataError, match="Name the log's whole folder"):
+        analysed(next(site.log.glob("*/")), "is_click")
+
+
+@pytest.mark.parametrize("byte", [0, 8, 9, 11])
+def test_a_damaged_header_costs_one_record_and_is_counted(site, ask, byte):
+    client = site.worker()
+    for _ in range(10):
+        tell(client, ask(client), seen=1)
+    site.stop()
+    (segment,) = segments_of([site.log])
+    data = bytearray(segment.path.read_bytes())
+    data[segment.index()["start"][5] + byte] ^= 0x10
+    segment.path.write_bytes(data)
+    rows, _, notes = lesson(site)
+    assert len(rows) == 9
+    assert "Damaged records skipped: 1." in notes

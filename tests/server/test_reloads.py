@@ -13,7 +13,9 @@ from hedgerank.store.folder import Folder
 from hedgerank.store.snapshot import Snapshot
 
 BY_LIKES = "[policy]\nvalue = { like = 1.0 }\n"
-ARMS = {"arms": {"control": {"share": 3.0}, "likes": {"policy": {"value": {"like": 1.0}}}}}
+ARMS = {
+    "arms": {"control": {"share": 3.0}, "likes": {"share": 1, "policy": {"value": {"like": 1.0}}}}
+}
 
 
 def publish(site, name, **arrays):
@@ -98,3 +100,22 @@ def test_a_faulty_arm_is_named(video):
     arms = {"arms": {"bad": {"policy": {"value": {"clicks": 1.0}}}}}
     with pytest.raises(ConfigError, match=r'arm "bad".*Did you mean "click"'):
         Live(video.model.scorer, {"serving": arms})
+
+
+@pytest.mark.parametrize(
+    ("arms", "message"),
+    [
+        ("canary = { share = 0.05 }", "shares add up to 0.05"),
+        ("control = {}\nnew = { share = 10 }", "give every arm a `share`"),
+    ],
+)
+def test_shares_that_would_send_too_many_users_to_an_arm_are_refused(site, arms, message):
+    with pytest.raises(ConfigError, match=message):
+        site.worker(f"[serving.arms]\n{arms}")
+
+
+def test_an_arm_goes_by_the_id_and_not_by_its_spelling(site, ask):
+    client = site.worker("[serving.arms]\na = {}\nb = {}")
+    for n in range(10):
+        assert len({ask(client, user=user)["arm"] for user in (n, f" {n}", f"{n}.0")}) == 1
+    assert len({ask(client, user="NULL", id=n)["arm"] for n in range(20)}) == 2

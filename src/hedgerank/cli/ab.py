@@ -21,6 +21,7 @@ def ab(
     time: str | None = None,
     timezone: str = "UTC",
     start: str | None = None,
+    end: str | None = None,
     covariate: Several = None,
     share: Several = None,
     by: Several = None,
@@ -56,6 +57,7 @@ def ab(
         time: The column of times. Adds the daily cumulative lift.
         timezone: Where days begin.
         start: The test's first day. Earlier rows give CUPED covariates and activity.
+        end: Its last day. Later rows are left out.
         covariate: METRIC=COLUMN, a value from before the test that reduces noise (CUPED).
         share: ARM=SHARE for every arm, if the split was not meant to be even.
         by: Columns to slice by, read at each unit's first row. By default, activity.
@@ -85,6 +87,7 @@ def ab(
         time=time,
         timezone=timezone,
         start=start,
+        end=end,
         covariates=_pairs(covariate, "--covariate METRIC=COLUMN", str),
         shares=_pairs(share, "--share ARM=SHARE", float),
         by=by,

@@ -1,8 +1,8 @@
 """The config of the server."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from hedgerank.policy.policy import Policy
 from hedgerank.schema import Names, Table
@@ -30,3 +30,14 @@ class Serving(Table):
     max_body_bytes: PositiveInt = 8 << 20
     max_candidates: PositiveInt = 10_000
     max_text: PositiveInt = 10_000  # characters in one value
+
+    @model_validator(mode="after")
+    def _shares_cover_everyone(self) -> Self:
+        if len({"share" in arm.model_fields_set for arm in self.arms.values()}) > 1:
+            raise ValueError("give every arm a `share`, or none for an even split.")
+        if 0 < (total := sum(arm.share for arm in self.arms.values())) < 0.98:
+            raise ValueError(
+                f"the arms divide all users, but their shares add up to {total:g}. Add an arm for "
+                "the rest; with no policy of its own, it uses [policy]."
+            )
+        return self

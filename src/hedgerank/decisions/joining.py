@@ -17,6 +17,7 @@ import polars as pl
 
 from hedgerank.decisions.records import Decision, Fields, decode_decision, decode_feedback
 from hedgerank.decisions.segments import (
+    DAMAGED,
     DECISION,
     FEEDBACK,
     HOUR,
@@ -117,6 +118,7 @@ class Reading:
         waiting = (index["kind"] == DECISION) & (index["time"] + wait > self._now)
         end = int(waiting.argmax()) if waiting.any() else len(index)
         self.tally["waiting"] += int((index["kind"][end:] == DECISION).sum())
+        self.tally["damaged"] += int((index["kind"][:end] == DAMAGED).sum())
         if end:
             self.bookmarks[segment.key] = int(index["end"][end - 1])
         return index[:end]

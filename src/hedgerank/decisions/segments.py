@@ -22,6 +22,7 @@ from hedgerank.errors import DataError
 from hedgerank.logs.rows import Array
 
 DECISION, FEEDBACK = 1, 2
+DAMAGED = 0  # in an index, the bytes between two records
 SECOND, HOUR = 10**6, 3600 * 10**6  # times are in microseconds since 1970
 MARKER, SUFFIX = "decisions.json", ".decisions"
 IN_MODEL = "decisions"  # the log's usual place, inside the model folder
@@ -87,15 +88,13 @@ class Segment:
                 self.path.open("rb") as f,
                 mmap.mmap(f.fileno(), size, prot=mmap.PROT_READ) as data,
             ):
-                while 0 <= start <= size - HEADER.size:
-                    magic, kind, length, _, *rest = HEADER.unpack_from(data, start)
-                    if magic != MAGIC:
-                        start = data.find(MAGIC, start)
-                    elif (end := start + HEADER.size + length) <= size:
-                        records.append((start, end, kind, *rest))
-                        start = end
-                    else:
-                        break
+                while start < size:
+                    if not (record := _record_at(data, start, checked=False)):
+                        if (end := _next_sound(data, start)) < 0:
+                            break
+                        record = (start, end, DAMAGED, 0, 0, 0)
+                    records.append(record)
+                    start = record[1]
         return np.array(records, INDEX)
 
     def payload(self, start: int, end: int) -> bytes | None:
@@ -104,6 +103,25 @@ class Segment:
             record = os.pread(file.fileno(), end - start, start)
         payload = record[HEADER.size :]
         return payload if zlib.crc32(payload) == HEADER.unpack_from(record)[3] else None
+
+
+def _record_at(data: mmap.mmap, start: int, *, checked: bool) -> tuple[int, ...] | None:
+    """A row of the index. A length that leads to another record or the end needs no checksum."""
+    if start + HEADER.size > len(data):
+        return None
+    magic, kind, length, crc, *rest = HEADER.unpack_from(data, start)
+    if magic != MAGIC or (end := start + HEADER.size + length) > len(data):
+        return None
+    trusted = not checked and data[end : end + len(MAGIC)] in (MAGIC, b"")
+    sound = trusted or zlib.crc32(data[start + HEADER.size : end]) == crc
+    return (start, end, kind, *rest) if sound else None
+
+
+def _next_sound(data: mmap.mmap, start: int) -> int:
+    """Where the first sound record after this offset begins, or -1."""
+    while (start := data.find(MAGIC, start + 1)) >= 0 and not _record_at(data, start, checked=True):
+        pass
+    return start
 
 
 def segments_of(folders: Sequence[Place]) -> list[Segment]:

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ import polars.selectors as cs
 
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
+from hedgerank.decisions.segments import Place
 from hedgerank.errors import ConfigError, DataError
 from hedgerank.logs.chunks import split_tags
 from hedgerank.logs.keys import text_of
@@ -43,33 +46,54 @@ def read_decisions(
     return _frames(requests, only_seen=rows == "seen")
 
 
-@contextmanager
-def as_file(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """What was seen in all requests so far, as a temporary file for an A/B test.
+@dataclass(frozen=True, kw_only=True)
+class Seen:
+    """What was seen in all requests so far, as a file for an A/B test."""
 
-    Where nothing was seen every outcome is 0, since leaving those users out would bias the test.
-    """
-    of_items: set[str] = set()
+    path: Path
+    of_items: frozenset[str]  # the columns that feedback reported for items
+    findings: list[str]  # about the feedback that is missing
+    lossy: bool  # so much was skipped that a test may mislead
+
+
+@contextmanager
+def as_file(folders: Sequence[Place]) -> Iterator[Seen]:
+    """Where nothing was seen every outcome is 0: leaving those users out would bias a test."""
+    reading, reported = Reading(folders, wait_minutes=0), set[str]()
+    asked, answered = Counter[str](), Counter[str]()
 
     def requests() -> Iterator[Joined]:
-        for joined in Reading(folder, wait_minutes=0).requests(unanswered=True):
-            of_items.update(*joined.seen.values())
+        for joined in reading.requests(unanswered=True):
+            reported.update(*joined.seen.values())
+            asked[joined.decision.arm] += 1
+            answered[joined.decision.arm] += joined.answered
             yield joined
 
     with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
         draft, path = Path(scratch, "draft.parquet"), Path(scratch, "decisions.parquet")
         write_table(_frames(requests(), only_seen=True), draft)
         if not (columns := pl.read_parquet_schema(draft)):
-            raise DataError(f"{folder} holds no requests yet. Send some to `hedgerank serve`.")
+            raise DataError(f"{folders[0]} holds no requests yet. Send some to `hedgerank serve`.")
+        of_items = frozenset(
+            f"input.{name}" if f"input.{name}" in columns else name
+            for name in reported - {"position"}
+        )
         numbers = cs.numeric() | cs.boolean()
-        of_item = numbers & cs.by_name(of_items - {"position", "user", "item"}, require_all=False)
+        of_item = numbers & cs.by_name(of_items, require_all=False)
         of_page = numbers & cs.starts_with("page.")
         pl.scan_parquet(draft, glob=False).with_columns(
             pl.when("seen").then(of_item.cast(pl.Float64)).otherwise(0),
             of_page.cast(pl.Float64).fill_null(0),
             **({} if "views" in columns else {"views": pl.col("seen").cast(pl.Int64)}),
         ).sink_parquet(path)
-        yield path
+        shares = ", ".join(f'"{arm}" {answered[arm] / asked[arm]:.1%}' for arm in sorted(asked))
+        del reading.tally["unanswered"]
+        yield Seen(
+            path=path,
+            of_items=of_items,
+            findings=[f"Requests with feedback, by arm: {shares}.", *reading.notes()],
+            lossy=reading.tally["unknown"] + reading.tally["damaged"] > asked.total() / 100,
+        )
 
 
 def column_of(values: Sequence[Any]) -> pl.Series:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hedgerank.config.serving import Arm, Serving
 from hedgerank.errors import ConfigError, HedgerankError, ModelError
-from hedgerank.logs.keys import text_of
+from hedgerank.logs.keys import plain_text
 from hedgerank.logs.rows import under
 from hedgerank.policy.policy import Flips, Policy
 from hedgerank.scoring.ranking import Answer, Decider
@@ -62,11 +62,12 @@ class Live:
                     f'arm "{name}": {error}' if serving.arms else str(error)
                 ) from None
 
-    def arm_of(self, unit: Any) -> str:
-        """The arm of a user: the same in every process, version and run."""
+    def arm_of(self, user: Any, request: str | int = "") -> str:
+        """The arm of a user, or else of a request: the same in every process, version and run."""
         if len(self._arms) == 1:
             return self._arms[0]
-        digest = hashlib.sha256(f"{self.serving.salt}:{text_of(unit).strip()}".encode()).digest()
+        unit = plain_text(user) or plain_text(request)
+        digest = hashlib.sha256(f"{self.serving.salt}:{unit}".encode()).digest()
         place = (int.from_bytes(digest[:6]) / 2**48) * self._edges[-1]
         return self._arms[bisect_right(self._edges, place)]
 
@@ -77,7 +78,7 @@ class Live:
         user = request.user
         if user is None and request.context:
             user = request.context.get(self.scorer.config.log.user)
-        arm = self.arm_of(name if user in (None, "") else user)
+        arm = self.arm_of(user, name)
         reply = RankAnswer(id=name, model_version=self.version, arm=arm, items=[])
         served = Served(request=request, user=user, reply=reply)
         if request.candidates:

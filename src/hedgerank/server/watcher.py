@@ -102,7 +102,9 @@ class Watcher:
         self._changed(live, bool(faults))
         for fault in faults:
             logger.error("Refused: %s", fault)
-        logger.info("Serving model %s, arms: %s.", live.version, ", ".join(live.serving.arms))
+        total = sum(arm.share for arm in live.serving.arms.values())
+        arms = (f"{name} {arm.share / total:.1%}" for name, arm in live.serving.arms.items())
+        logger.info("Serving model %s, arms: %s.", live.version, ", ".join(arms))
 
 
 def _scorer(version: Path) -> Scorer:

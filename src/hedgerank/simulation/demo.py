@@ -1,6 +1,5 @@
 """The whole job on simulated data, leaving every file for the user to try commands on."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +31,10 @@ def run_demo(folder: Path) -> Report:
     (folder / "search").mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
     for name, place in _CONFIGS.items():
-        shutil.copyfile(Path(__file__).with_name(name), folder / place)
+        shipped, copy = Path(__file__).with_name(name).read_bytes(), folder / place
+        if copy.exists() and copy.read_bytes() != shipped:
+            raise ConfigError(f"{copy} has been changed. Remove it, or give the demo a new folder.")
+        copy.write_bytes(shipped)
     sections: dict[str, Section] = {}
     with progress("Simulating, fitting and evaluating") as show:
         for done, part in enumerate((_feed, _search, _closed_loop), 1):

@@ -31,6 +31,10 @@ from hedgerank.logs.sources import open_sources
 from hedgerank.results import Report, Section
 
 HALF_SPENT = 14  # the look by which the daily band has spent half of its error rate
+_LOSSY = (
+    "Over 1% of the feedback was late, stray or damaged, and counts as nothing seen. If the arms "
+    "differ in that, trust none of these results: see Data."
+)
 
 
 def ab(
@@ -61,17 +65,25 @@ def ab(
     known = [field.name for field in fields(Plan)]
     if unknown := [name for name in options if name not in known]:
         raise ConfigError(f'ab has no option "{unknown[0]}". {suggest(unknown[0], known)}')
-    if len(folders := data if isinstance(data, list) else [data]) == 1 and is_decision_log(
-        *folders
-    ):
-        with as_file(*folders) as path:
-            options["time"] = options.get("time") or "time"
-            return ab(
-                path, arm=arm, control=control, metrics=metrics, unit=unit or "user", **options
-            )
-    plan = Plan(arm=arm, control=control, unit=unit, **options)
-    sources = open_sources(data)
-    return _Analysis(Reader(sources, plan), parse_metrics(metrics, plan, sources[0])).report()
+    folders = list(data) if isinstance(data, list | tuple) else [data]
+    if not any(map(is_decision_log, folders)):
+        plan = Plan(arm=arm, control=control, unit=unit, **options)
+        return _analysed(Reader(open_sources(data), plan), metrics)
+    options["time"] = options.get("time") or "time"
+    plan = Plan(arm=arm, control=control, unit=unit or "user", **options)
+    with as_file(folders) as seen:
+        (source,) = open_sources(seen.path)
+        source.name = ", ".join(map(str, folders))
+        return _analysed(Reader([source], plan, seen), metrics)
+
+
+def _analysed(reader: Reader, metrics: str | Sequence[str] | Mapping[str, str]) -> Report:
+    asked = parse_metrics(metrics, reader.plan, reader.sources[0])
+    analysis = _Analysis(reader, asked)
+    if end := analysis.experiment.end_before_strays():
+        reader.plan = replace(reader.plan, end=end)
+        analysis = _Analysis(reader, asked)
+    return analysis.report()
 
 
 def share_of_alpha(look: int) -> float:
@@ -104,12 +116,13 @@ class _Analysis:
         totals, looks = self._walk()
         ratio = sample_ratio(experiment, totals)
         valid = not (ratio.mismatch and ratio.planned)
+        lossy = experiment.reader.seen and experiment.reader.seen.lossy
         found: dict[str, Section] = {}
         if overall := [*self._comparisons(totals, plan.alpha), *self._breakout()]:
             found["effects"] = sections.effects_section(
                 sections.judged(overall, plan, valid=valid),
                 plan,
-                warning=ratio.finding if ratio.mismatch else None,
+                warning=ratio.finding if ratio.mismatch else _LOSSY if lossy else None,
             )
         if looks:
             found["daily"] = sections.daily_section(looks, plan, valid=valid)

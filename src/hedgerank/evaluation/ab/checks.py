@@ -72,6 +72,7 @@ def data_section(
             "the intervals are otherwise too narrow."
         )
     findings += [f"Left out for having no {k}: {n:,} rows." for k, n in experiment.left_out.items()]
+    findings += experiment.reader.seen.findings if experiment.reader.seen else []
     missing = []
     for name, metric in metrics.items():
         if (gaps := totals.get(metric.column("gaps"))) is not None:

@@ -13,6 +13,7 @@ from hedgerank.evaluation.ab.quantities import DERIVED, Collector, Sums
 from hedgerank.evaluation.ab.rows import Reader, Rows
 from hedgerank.evaluation.ab.tally import Tally
 from hedgerank.logs.keys import MISSING, keys_of
+from hedgerank.logs.periods import name_of, span_without_strays
 
 ACTIVITY = "activity"
 ACTIVITY_WINDOW, ACTIVE_DAYS = 30, 7
@@ -42,6 +43,14 @@ class Experiment:
         if firsts is not None:
             self.units = self.units.join(firsts, on="unit", how="left", maintain_order="left")
         self._before = None if self.plan.start is None else self._totals_before()
+
+    def end_before_strays(self) -> str | None:
+        """The test's last day, if none was given and a few rows are dated well after it."""
+        if self.plan.end or not self.plan.time:
+            return None
+        sizes = dict(self._sums.result().group_by("day").agg(pl.col("rows").sum()).iter_rows())
+        last = span_without_strays(sizes, "day")[1]
+        return name_of(last, "day") if last < self.days[-1] else None
 
     def daily_totals(self) -> Iterator[Totals]:
         frames = [ledger.result() for ledger in self._ledgers]

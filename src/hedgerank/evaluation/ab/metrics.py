@@ -9,6 +9,9 @@ from hedgerank.evaluation.ab.plan import Plan
 from hedgerank.logs.layout import looks_like_data
 from hedgerank.logs.sources import Source
 
+_BY_COLUMN = re.compile(r"/(?!\s*([\d.]|\([\d\s.*/+\-e]*\)))")  # a division by no plain number
+_TEST = re.compile(r"[<>=]")
+
 
 @dataclass(frozen=True)
 class Summed:
@@ -100,6 +103,13 @@ def _parse(spec: str, plan: Plan, source: Source) -> Metric:
         raise DataError(f'"{spec}" is no column of {source.name} and no built-in measure. {advice}')
     if re.fullmatch(r"\w+(\s*,\s*\w+)+", spec):
         raise ConfigError(f'"{spec}" is taken for one metric. Name each apart, with no commas.')
+    bare = re.sub(r"'[^']*'|\"[^\"]*\"", "x", spec)
+    if plan.unit and _BY_COLUMN.search(bare) and not (_bracketed(bare) or _TEST.search(bare)):
+        raise ConfigError(
+            f'"{spec}" can be read in two ways. For a ratio of two sums, write A/B, where each '
+            "side is a name or is in brackets: (100 * clicks)/views. It needs no guard against "
+            "zero. To divide in each row and then add up, put brackets around the whole."
+        )
     return Metric(Summed(spec))
 
 
@@ -107,7 +117,8 @@ def _sides(spec: str, source: Source) -> tuple[str, str] | None:
     """Split A/B, where each side is a name or is in brackets. "ms / 1000" is no such ratio."""
     for slash in re.finditer("/", spec):
         sides = spec[: slash.start()].strip(), spec[slash.end() :].strip()
-        if all(source.has(side) or side.isidentifier() or _bracketed(side) for side in sides):
+        whole = all(source.has(side) or side.isidentifier() or _bracketed(side) for side in sides)
+        if whole and (source.has(sides[1]) or _BY_COLUMN.match(spec, slash.start())):
             return sides
     return None
 

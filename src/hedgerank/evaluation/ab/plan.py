@@ -33,6 +33,7 @@ class Plan:
     time: str | None = None
     timezone: str = "UTC"
     start: str | dt.date | None = None  # earlier rows only give covariates and activity
+    end: str | dt.date | None = None  # later rows are left out
 
     watch: str | None = None
     engagement: str | None = None
@@ -68,19 +69,28 @@ class Plan:
             raise ConfigError("length_buckets must rise: list the lengths at which buckets begin.")
         if self.first_day is not None:
             self.require("start", "time", "unit")
+        if self.last_day is not None:
+            self.require("end", "time")
 
     @property
     def first_day(self) -> int | None:
         """`start` in days since 1970."""
-        if self.start is None:
-            return None
-        try:
-            return (dt.date.fromisoformat(str(self.start)) - dt.date(1970, 1, 1)).days
-        except ValueError:
-            raise ConfigError(f'start must be a day like 2024-05-31, not "{self.start}".') from None
+        return _day("start", self.start)
+
+    @property
+    def last_day(self) -> int | None:
+        """`end` in days since 1970."""
+        return _day("end", self.end)
 
     def require(self, what: str, *options: str) -> None:
         """Raise a ConfigError unless these options name their columns."""
         if unset := [option for option in options if getattr(self, option) is None]:
             flags = " ".join(f"--{option} COLUMN" for option in unset)
             raise ConfigError(f'"{what}" needs {" and ".join(unset)} to be set: {flags}.')
+
+
+def _day(option: str, day: str | dt.date | None) -> int | None:
+    try:
+        return None if day is None else (dt.date.fromisoformat(str(day)) - dt.date(1970, 1, 1)).days
+    except ValueError:
+        raise ConfigError(f'{option} must be a day like 2024-05-31, not "{day}".') from None

@@ -72,13 +72,14 @@ class Sums(Collector):
     def take(self, rows: Rows) -> pl.DataFrame:
         columns: dict[str, Any] = {"rows": np.ones(len(rows.chunk))}
         for metric in self.metrics:
-            gaps = np.any([np.isnan(rows.numbers(spec)) for spec in metric.inputs], axis=0)
+            values = {spec: rows.summands(spec) for spec in metric.inputs}
+            gaps = np.any([np.isnan(each) for each in values.values()], axis=0)
             if gaps.any():
                 columns[metric.column("gaps")] = gaps.astype(np.float64)
             for part, term in zip(("top", "bottom"), metric.terms, strict=False):
                 if isinstance(term, Summed):
-                    counts = ~gaps & (rows.numbers(term.where) > 0) if term.where else ~gaps
-                    columns[metric.column(part)] = np.where(counts, rows.numbers(term.value), 0)
+                    counts = ~gaps & (values[term.where] > 0) if term.where else ~gaps
+                    columns[metric.column(part)] = np.where(counts, values[term.value], 0)
                 elif term == "rows":
                     columns[metric.column(part)] = (~gaps).astype(np.float64)
         return rows.select("arm", "day", **columns)

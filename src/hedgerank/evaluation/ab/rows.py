@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hedgerank.decisions.table import Seen
 from hedgerank.errors import DataError
 from hedgerank.evaluation.ab.plan import Plan
 from hedgerank.logs.chunks import NO_TIME, Chunk
@@ -49,9 +50,8 @@ class Arms:
 class Rows:
     """One chunk. `frame` has `unit`, `arm`, `time`, `hour` and `day` for each of its rows."""
 
-    def __init__(self, chunk: Chunk, frame: pl.DataFrame) -> None:
-        self.chunk = chunk
-        self.frame = frame
+    def __init__(self, chunk: Chunk, frame: pl.DataFrame, seen: Seen | None) -> None:
+        self.chunk, self.frame, self._seen = chunk, frame, seen
         self._numbers: dict[str, NDArray[np.float64]] = {}
 
     def numbers(self, spec: str | None) -> NDArray[np.float64]:
@@ -61,6 +61,18 @@ class Rows:
             values = self.chunk.numbers(spec)
             self._numbers[spec] = np.where(np.isfinite(values), values, np.nan)
         return self._numbers[spec]
+
+    def summands(self, spec: str) -> NDArray[np.float64]:
+        """`numbers` to add up. In the server's log, a request with nothing seen adds no item's."""
+        values = self.numbers(spec)
+        if self._seen is None:
+            return values
+        source = self.chunk.source
+        names = [source.find(name) or name for name in source.needs(spec)]
+        if any(name.startswith("page.") for name in names):
+            return values
+        of_item = np.isnan(values) | (not self._seen.of_items.isdisjoint(names))
+        return np.where(of_item & (self.numbers("seen") == 0), 0, values)
 
     def keys(self, name: str | None) -> NDArray[np.uint64]:
         assert name is not None
@@ -75,9 +87,9 @@ class Rows:
 class Reader:
     """Reads the sources as often as asked. `left_out` counts the last pass's unusable rows."""
 
-    def __init__(self, sources: list[Source], plan: Plan) -> None:
-        self.sources = sources
-        self.plan = plan
+    def __init__(self, sources: list[Source], plan: Plan, seen: Seen | None = None) -> None:
+        """`seen` describes the server's log, if the sources are made from that."""
+        self.sources, self.plan, self.seen = sources, plan, seen
         self.arms = Arms(plan)
         self.left_out: Counter[str] = Counter()
 
@@ -86,14 +98,21 @@ class Reader:
         plan, count = self.plan, 0
         own = {"the arm": plan.arm, "the unit": plan.unit, "the time": plan.time}
         specs = list(specs)
+        own |= {"what was seen": "seen"} if self.seen else {}
         self.left_out.clear()
         for source in self.sources:
             needed = {name: "" for spec in specs if spec for name in source.needs(spec)}
+            for name in needed if self.seen else ():
+                if source.has(f"input.{name}"):
+                    raise DataError(
+                        f'{source.name}: "{name}" is one of the log\'s own columns. The field of '
+                        f'that name in requests or feedback is "input.{name}".'
+                    )
             needed |= {name: purpose for purpose, name in own.items() if name}
             for name, purpose in needed.items():
                 source.require(name, purpose)
             for chunk in source.chunks(needed):
-                yield Rows(chunk, self._frame(chunk, count))
+                yield Rows(chunk, self._frame(chunk, count), self.seen)
                 count += len(chunk)
 
     def _frame(self, chunk: Chunk, count: int) -> pl.DataFrame:
@@ -105,10 +124,16 @@ class Reader:
         hour = self._local(np.where(timed, time, 0)) // HOUR_MS if plan.time else places * 0
         day = (hour // 24).astype(np.int32)
         before = np.zeros(len(chunk), bool) if plan.first_day is None else day < plan.first_day
-        arm = self.arms.numbers(chunk.text(plan.arm).scatter(np.flatnonzero(before), None))
+        after = np.zeros(len(chunk), bool) if plan.last_day is None else day > plan.last_day
+        arm = self.arms.numbers(chunk.text(plan.arm).scatter(np.flatnonzero(before | after), None))
         usable = np.ones(len(chunk), bool)
         armed = before | (arm.to_numpy() != NO_ARM)
-        for what, has in {"unit": unit != MISSING, "time": timed, "arm": armed}.items():
+        needs = {
+            "unit": unit != MISSING,
+            "time": timed,
+        }
+        needs[f"time within the test, which ends on {plan.end}"] = ~after
+        for what, has in (needs | {"arm": armed}).items():
             self.left_out[what] += int((usable & ~has).sum())
             usable &= has
         period = pl.Series(before).scatter(np.flatnonzero(~usable), None)

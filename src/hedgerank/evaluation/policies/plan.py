@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from hedgerank.config import Config
+from hedgerank.config.serving import Serving
 from hedgerank.config.signal import LogColumn
 from hedgerank.errors import ConfigError, suggest
 from hedgerank.logs.sources import Source
 from hedgerank.policy.policy import Policy
-from hedgerank.schema import Settings
+from hedgerank.schema import Settings, read_settings
 from hedgerank.scoring.ranking import Decider, check_top
 from hedgerank.scoring.scorer import Scorer
 
@@ -56,10 +57,9 @@ class Plan:
     def deciders(self, scorer: Scorer) -> dict[str, Decider]:
         """The model's own policy, and then the others, each checked against the model."""
         found = {OWN: Decider(scorer)}
-        for name, given in _named(self.policies):
+        for name, policy in (each for pair in _named(self.policies) for each in _read(*pair)):
             if name in (*found, LOGGED):
                 raise ConfigError(f'The name "{name}" is taken. Give that policy another one.')
-            policy = given if isinstance(given, Policy) else Policy.read(given)
             try:
                 found[name] = Decider(scorer, policy)
             except ConfigError as error:
@@ -116,3 +116,15 @@ def _named(policies: Any) -> list[tuple[str, Settings | Policy]]:
         for number, each in enumerate(listed, 1)
         if each is not None
     ]
+
+
+def _read(name: str, given: Settings | Policy) -> Iterator[tuple[str, Policy]]:
+    """A policy; from a server's file, also each arm that has one of its own."""
+    if isinstance(given, Policy):
+        yield name, given
+        return
+    values, where = read_settings(given, "policy")
+    arms = Serving.parse(values.get("serving", {}), f"{where}, [serving]").arms
+    if "policy" in values or not arms:
+        yield name, Policy.read(given)
+    yield from ((f"{name}.{arm}", each.policy) for arm, each in arms.items() if each.policy)

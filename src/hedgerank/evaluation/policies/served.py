@@ -13,6 +13,7 @@ from hedgerank.decisions.files import inputs_of
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
+from hedgerank.errors import DataError, suggest
 from hedgerank.evaluation.held_out import Sample
 from hedgerank.features.parsing import Parser
 from hedgerank.logs.keys import keys_of_values
@@ -40,6 +41,7 @@ class Served:
         self._places: list[tuple[Any, ...]] = []
         self._sample, self._tally = Sample(parser.config), Counter[str]()
         self._requests = self._held = 0
+        self._reported: set[str] = set()  # the fields that feedback gave for any item
         self.files: list[Path] = []
         self.notes: list[str] = []
 
@@ -53,11 +55,23 @@ class Served:
                 self._add(joined)
         self._tally["unanswered"] += reading.tally["unanswered"]
         self._flush()
+        self._check_reward()
         self.notes = [_NOTES[key].format(size) for key, size in self._tally.items() if size]
         return concat([rows for rows, _ in self._sample.parts])
 
+    def _check_reward(self) -> None:
+        reward = self._reward.source
+        if not isinstance(reward, str) or not self._reported or reward in self._reported:
+            return
+        if self._reported.isdisjoint(inputs_of(self._reward)):
+            raise DataError(
+                f'The reward "{reward}" was reported for no item. A whole page\'s outcome cannot '
+                f"be credited to one place: test it with `ab`. {suggest(reward, self._reported)}"
+            )
+
     def _add(self, joined: Joined) -> None:
         self._requests += 1
+        self._reported.update(*joined.seen.values())
         self._tally["dropped"] += joined.decision.kept < joined.decision.candidates
         numbers, user = joined.decision.numbers.columns(), self._parser.config.log.user or ""
         place, chance = joined.choices["returned_at"], joined.choices["position_chance"]
@@ -66,7 +80,7 @@ class Served:
             self._candidates[given].append(fields | {REQUEST: self._requests})
         for row in np.flatnonzero(place >= 0).tolist():
             known = {name: float(column[row]) for name, column in numbers.items()}
-            report = known | joined.fields[row] | joined.page | joined.seen.get(row, {})
+            report = known | joined.fields[row] | joined.seen.get(row, {})
             ids = self._requests, joined.fields[row].get(user), joined.item(row)
             self._places.append((*ids, place[row], chance[row], row in joined.seen, report))
         self._held += len(joined.fields)
