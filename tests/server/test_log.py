@@ -288,7 +288,7 @@ def test_in_ab_a_user_who_saw_nothing_adds_zero_whatever_the_expression(site, as
 def test_ab_reads_several_logs_and_warns_of_feedback_that_came_late(site, ask, tmp_path):
     one = site.worker("[serving]\nwait_minutes = 1\n[serving.arms]\ncontrol = {}\nother = {}")
     other = site.worker(log=tmp_path / "elsewhere")
-    for user in range(30):
+    for user in ["7.10001E+18", *range(30)]:  # ids are taken as they were sent
         answer = ask(one, user=user)
         site.now += 100 * (answer["arm"] == "other")
         tell(other, answer)

@@ -1,10 +1,12 @@
 """Logs and tables that are well formed, but would quietly spoil a model."""
 
+import numpy as np
 import polars as pl
 import pytest
 
 import hedgerank
 from hedgerank import DataError, RefusedError
+from hedgerank.features.history import History
 
 YEAR = 365 * 86_400
 FACTS = ["user.active_days", "activity", "item.age"]
@@ -150,3 +152,36 @@ def test_one_absurd_label_moves_no_prediction_far(base_model, impressions, label
         model.update(rows)
         scores.append(model.score(today)[task])
     assert (scores[1] - scores[0]).abs().mean() < 0.4 * scores[0].std()
+
+
+def test_large_amounts_that_recur_count_in_full_and_a_lone_one_does_not():
+    def mean(day):
+        history = History(["amount"])
+        for number in range(10):
+            history.note(np.zeros((1, 3000), int), day(number)[None], np.ones(3000))
+            history.close()
+        weight, total, _ = history.state(1)["moments"][:, 0]
+        return total / weight
+
+    row = np.arange(3000)
+    assert mean(lambda _: np.where(row < 15, 50, 0.002)) == pytest.approx(0.25, rel=0.11)
+    assert mean(lambda n: 10.0 * (row < 9) + 1e7 * (n == 7) * (row == 0)) < 0.035
+
+
+def test_files_with_no_time_of_day_may_share_users_and_items(configure, impressions):
+    dated = pl.col("time") // 86_400 * 86_400
+    files = [
+        impressions(range(2), seed=tab)
+        .with_columns(dated, tab=tab)
+        .unique(["time", "user_id", "item_id"])
+        for tab in (0, 1)
+    ]
+    assert hedgerank.fit(configure(), files).learned.rows == sum(map(len, files))
+
+
+def test_a_catalogue_may_be_replaced_if_it_has_been_before(configure, impressions):
+    log = impressions(range(20), rows=300)
+    season = (pl.col("time") - log["time"][0] // 86_400 * 86_400) // 86_400 // 9
+    log = log.with_columns(pl.col("item_id") + 100 * season)
+    model = hedgerank.fit(configure(training={"min_period_rows": 100}), log.head(18 * 300))
+    assert model.update(log.tail(600)).rows == 600

@@ -17,7 +17,7 @@ from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.segments import Place
 from hedgerank.errors import ConfigError, DataError
-from hedgerank.logs.chunks import split_tags
+from hedgerank.logs.chunks import NEW, split_tags
 from hedgerank.logs.keys import text_of
 from hedgerank.logs.writing import write_table
 
@@ -84,6 +84,7 @@ def as_file(folders: Sequence[Place]) -> Iterator[Seen]:
         pl.scan_parquet(draft, glob=False).with_columns(
             pl.when("seen").then(of_item.cast(pl.Float64)).otherwise(0),
             of_page.cast(pl.Float64).fill_null(0),
+            pl.lit(True).alias(NEW),
             **({} if "views" in columns else {"views": pl.col("seen").cast(pl.Int64)}),
         ).sink_parquet(path)
         shares = ", ".join(f'"{arm}" {answered[arm] / asked[arm]:.1%}' for arm in sorted(asked))

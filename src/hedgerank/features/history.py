@@ -9,8 +9,9 @@ from hedgerank.links import Kind
 from hedgerank.logs.rows import Array, Rows, grown
 
 _PRIOR_ROWS = 12  # a key's rate is shrunk as if it also had this many average rows
-_WILDEST = 5  # a label counts as at most this many times the 99th percentile of its size
-_FEWEST_SIZES = 20  # from which that percentile is taken
+_WILDEST = 5  # a label counts as at most this many times a size that recurs
+_RECURRING = 20  # a size recurs if so many recent labels reach it
+_FORGOTTEN = 5  # of those, the largest, with each chunk: rare outliers never add up
 
 
 class History:
@@ -25,6 +26,7 @@ class History:
         self._moments = saved["moments"] if saved else np.zeros((3, len(kinds)))  # Σw, Σwy, Σwy²
         self._unbounded = [n for n, kind in enumerate(kinds) if kind != "binary"]
         self._bounds = (saved or {}).get("bounds", np.tile([[-np.inf], [np.inf]], len(kinds)))
+        self._largest = (saved or {}).get("largest", np.zeros((len(kinds), _RECURRING)))
         self._pending = np.zeros_like(self._counts[:1])
         self._pending_moments = np.zeros_like(self._moments)
         self._touched: list[Array] = []
@@ -38,7 +40,8 @@ class History:
 
     def state(self, size: int) -> Rows:
         """What to pass as `saved` to get this history again."""
-        return {"counts": self._counts[:size], "moments": self._moments, "bounds": self._bounds}
+        taming = {"bounds": self._bounds, "largest": self._largest}
+        return {"counts": self._counts[:size], "moments": self._moments} | taming
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
@@ -95,9 +98,10 @@ class History:
         for task in self._unbounded:
             known = labels[task][~np.isnan(labels[task])]
             centre = np.median(known) if task in self._real and len(known) else 0
-            if len(sizes := np.abs(known[known != centre] - centre)) >= _FEWEST_SIZES:
-                reach = _WILDEST * np.quantile(sizes, 0.99, method="lower")
-                self._bounds[:, task] = centre - reach, centre + reach
+            sizes = np.sort(np.append(self._largest[task], np.abs(known - centre)))[-_RECURRING:]
+            if reach := _WILDEST * sizes[0]:
+                self._bounds[:, task], sizes[-_FORGOTTEN:] = (centre - reach, centre + reach), 0
+            self._largest[task] = sizes
         return labels.clip(*self._bounds.astype(labels.dtype)[:, :, None])
 
     def _settle(self) -> None:

@@ -103,8 +103,10 @@ class Request:
 
     def _check_spelling(self, names: Sequence[str]) -> None:
         """Other fields are ignored, but one that is nearly a feature's name was meant to count."""
-        for field in {*self._shared, *(self._dicts[0] if self._dicts else ())}.difference(names):
-            if meant := _loosely(tuple(names)).get(loose(str(field))):
+        fields = {*self._shared, *(self._dicts[0] if self._dicts else ())}
+        for field in fields.difference(names):
+            meant = _loosely(tuple(names)).get(loose(str(field)))
+            if meant and meant not in fields:
                 raise DataError(f'Field "{field}": spell it "{meant}".')
 
     def _given(self, name: str) -> Sequence[Any] | None:

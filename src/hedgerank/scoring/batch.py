@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from hedgerank.config.sections import Log
+from hedgerank.config import Config
 from hedgerank.errors import DataError
 from hedgerank.features.reading import chunks_of
 from hedgerank.logs.chunks import Chunk
@@ -47,7 +47,7 @@ def rank_sources(
     candidates of each request together, and to put the requests back in their order.
     """
     scorer, log = decider.scorer, decider.scorer.config.log
-    by = _grouping(log, sources)
+    by = _grouping(scorer.config, sources)
     keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
 
     def candidates() -> Iterator[Piece]:
@@ -84,12 +84,13 @@ def rank_sources(
         yield _no_rows(sources, [*scorer.columns, "score", "rank"])
 
 
-def _grouping(log: Log, sources: Sequence[Source]) -> str | None:
+def _grouping(config: Config, sources: Sequence[Source]) -> str | None:
     """The column that tells requests apart: the request's, or else the user's."""
+    log, features = config.log, set(map(loose, config.feature_names))
     by = next((n for n in (log.request, log.user) if n and any(s.has(n) for s in sources)), None)
     for source in sources if log.request and by != log.request else ():
         for name in source.columns:
-            if re.fullmatch(r"req(uest)?_?(id)?", loose(name)):
+            if re.fullmatch(r"req(uest)?_?(id)?", loose(name)) and loose(name) not in features:
                 raise DataError(
                     f'{source.name} has a column "{name}", but the model knows requests as '
                     f'"{log.request}". Rename it, or remove it to rank each user\'s rows together.'

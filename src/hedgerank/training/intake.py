@@ -22,6 +22,7 @@ Redelivered = Literal["refuse", "skip", "learn"]
 
 FOLDS = 5  # a part of the spool is period × FOLDS + fold
 _FEWEST_COMPARED = 10  # fewer rows of a period may look like another file's by chance
+_QUARTER_HOUR = 900_000  # every midnight is a multiple
 
 
 @dataclass
@@ -150,7 +151,10 @@ class Intake:
                 "new rows; or use --redelivered skip to leave such periods out, or --redelivered "
                 "learn to take them all; or roll back, and update with the corrected file."
             )
-        if delivery.rows >= _FEWEST_COMPARED and (share := together.overlap(period, delivery)):
+        # With no time of day, files may well share many pairs of a user and an item.
+        least = 0 if any(time % _QUARTER_HOUR for time in self.times) else 0.9
+        share = together.overlap(period, delivery)
+        if delivery.rows >= _FEWEST_COMPARED and share > least:
             return (
                 f"{what} look like those of another file given with it (about {share:.0%} "
                 "overlap). Learning both would count those rows twice. Leave one out; or, if they "

@@ -17,6 +17,7 @@ from hedgerank.training.plan import Stretch
 Record = dict[str, Any]
 
 _RECENT = 7  # periods that define what is usual
+_CYCLE = 400  # periods within which a catalogue that is replaced by design has been so before
 _SIGMAS = 4
 _FACTOR = 3
 _LONGEST_LEAP = 366  # days
@@ -70,7 +71,8 @@ def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) 
             return f'task "{name}" {fault}'
     for role, share in now.get("known", {}).items():
         least = min(_usual(earlier, "known", role), default=0)
-        if least >= _FAMILIAR and share < least / 10:
+        lowest = min(_usual(earlier, "known", role, _CYCLE), default=0)
+        if least >= _FAMILIAR and share < lowest / 10:
             return (
                 f"{share:.0%} of the rows have a known {role}, where {least:.0%} or more is usual"
             )
@@ -101,8 +103,8 @@ def check_finite(arrays: Rows) -> None:
         )
 
 
-def _usual(earlier: Sequence[Record], part: str, name: str) -> list[Any]:
-    return [each[part][name] for each in earlier[-_RECENT:] if name in each.get(part, ())]
+def _usual(earlier: Sequence[Record], part: str, name: str, last: int = _RECENT) -> list[Any]:
+    return [each[part][name] for each in earlier[-last:] if name in each.get(part, ())]
 
 
 def _score_moved(now: Record, usual: list[Record]) -> bool:

@@ -16,6 +16,7 @@ from hedgerank.decisions.table import BATCH_ROWS, column_of
 from hedgerank.errors import DataError, suggest
 from hedgerank.evaluation.held_out import Sample
 from hedgerank.features.parsing import Parser
+from hedgerank.logs.chunks import NEW
 from hedgerank.logs.keys import keys_of_values
 from hedgerank.logs.rows import Rows, concat
 from hedgerank.logs.sources import open_sources
@@ -77,7 +78,7 @@ class Served:
         place, chance = joined.choices["returned_at"], joined.choices["position_chance"]
         for fields in joined.fields:  # apart by the features given, so that the rest is looked up
             given = self._features.intersection(fields)
-            self._candidates[given].append(fields | {REQUEST: self._requests})
+            self._candidates[given].append(fields | {REQUEST: self._requests, NEW: True})
         for row in np.flatnonzero(place >= 0).tolist():
             known = {name: float(column[row]) for name, column in numbers.items()}
             report = known | joined.fields[row] | joined.seen.get(row, {})
