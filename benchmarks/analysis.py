@@ -3,7 +3,7 @@
     python -m benchmarks.analysis
 
 Each is the whole command, on Parquet files and one core. `ab` has seven arms, a mean and a ratio
-by user, and daily curves.
+by user, and daily curves. A figure is the median of three rounds.
 """
 
 import tempfile
@@ -27,10 +27,14 @@ def main() -> None:
             "evaluate, 5 million": ["evaluate", model, *days[2:4]],
             "ab, 10 million": ["ab", *days[4:], *arms, "--metric", "click", "click/views"],
         }
-        runs = {
-            name: harness.run([harness.HEDGERANK, *words, "--json"], threads=1)
-            for name, words in commands.items()
-        }
+        rounds = [
+            [harness.run([harness.HEDGERANK, *w, "--json"], threads=1) for w in commands.values()]
+            for _ in range(3)
+        ]
+    runs = {
+        name: sorted(three, key=lambda run: run.seconds)[1]
+        for name, *three in zip(commands, *rounds, strict=True)
+    }
     rows = [
         {"Command": name, "Seconds": f"{run.seconds:.1f}", "Peak MB": f"{run.peak_mb:,.0f}"}
         for name, run in runs.items()

@@ -59,6 +59,7 @@ def rows_of(shape: Shape, first: int, rows: int, total: int) -> pl.DataFrame:
     rng, index = np.random.default_rng(first), np.arange(first, first + rows)
     ids = int(total * shape.ids_per_row)
     user, item = ((ids * rng.random(rows) ** 3).astype(int) for _ in range(2))
+    user = user[::50].repeat(50)[:rows]  # one to a request
     columns: dict[str, Any] = {
         "time": logs.START_MS + index * shape.days * logs.DAY_MS // total,
         "request": index // 50,

@@ -5,7 +5,8 @@
 Each runs in a process of its own, on rows already in memory, after a small run that loads its
 libraries. hedgerank starts from a data frame, and also checks the assignment, certifies a threshold
 and exports its graph; the peer gets a ready matrix. It teaches its estimates with half of the rows,
-so the share of the best gain from suppressing below 0 is printed beside the times.
+so the share of the best gain from suppressing below 0 is printed beside the times. Each time is the
+best of three alternating rounds.
 """
 
 import argparse
@@ -67,9 +68,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
+    learners = {"hedgerank": "ours", "scikit-uplift, LightGBM": "theirs"}
+    rounds = [
+        [call(f"benchmarks.uplift_speed:{n}", **vars(options)).result for n in learners.values()]
+        for _ in range(3)
+    ]
     runs = {
-        label: call(f"benchmarks.uplift_speed:{name}", **vars(options)).result
-        for label, name in (("hedgerank", "ours"), ("scikit-uplift, LightGBM", "theirs"))
+        label: min(three, key=lambda run: run["seconds"])
+        for label, *three in zip(learners, *rounds, strict=True)
     }
     rows = [
         {

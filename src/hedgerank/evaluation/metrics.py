@@ -103,24 +103,30 @@ def _sorted(scores: Array, groups: Array) -> tuple[Array, Array, Array]:
     """The order by group and score, where each run of ties starts in it, and which runs start a
     group."""
     if scores.dtype.itemsize > 4:  # rounding would tie a team's own scores that differ slightly
-        keys = np.unique(scores, return_inverse=True)[1]
+        distinct = np.unique(scores)
+        few = len(distinct) < 256  # as labels are
+        keys = distinct.searchsorted(scores) if few else np.unique(scores, return_inverse=True)[1]
     else:
         bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
         keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) + (1 << 31)
-    order, keys = _stably_sorted(keys)
+    order, keys = _ordered(keys, stable=False)
     if groups.any():
-        again, groups = _stably_sorted(groups.take(order))
+        again, groups = _ordered(groups.take(order), stable=True)
         order, keys = order.take(again), keys.take(again)
     ties = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])))
     group = groups.take(ties)
     return order, ties, np.flatnonzero(np.append(True, group[1:] != group[:-1]))
 
 
-def _stably_sorted(keys: Array) -> tuple[Array, Array]:
+def _ordered(keys: Array, *, stable: bool) -> tuple[Array, Array]:
     """The order of integers below 2³², and the integers in it.
 
     Sorting each with its index in one word is several times as fast as `argsort`.
     """
+    if (keys[1:] >= keys[:-1]).all():
+        return np.arange(len(keys)), keys
+    if (keys[1:] <= keys[:-1]).all() and not stable:
+        return np.arange(len(keys))[::-1], keys[::-1]
     words = np.empty((len(keys), 2), "<u4")
     words[:, 0], words[:, 1] = np.arange(len(keys), dtype=np.uint32), keys
     words.view("<u8")[:, 0].sort()

@@ -29,8 +29,10 @@ def task_section(log: HeldOut) -> Section:
         if not known.any():
             findings.append(f"{name} has no labels here, so it is not measured.")
             continue
-        for title, chosen in slices.items():
-            if (chosen := chosen & known).any():
+        # In the order of the prediction, which spares every metric a sort.
+        known = np.flatnonzero(known)[np.argsort(log.columns[name][known])]
+        for title, among in slices.items():
+            if len(chosen := known[among[known]]):
                 rows.append(
                     {"task": name, "slice": title} | _measure(log, name, chosen, users, lists)
                 )
@@ -99,18 +101,18 @@ def _measure(
     if kind == "binary":
         row["auc"] = metrics.auc(labels, predictions, weight)
         if users is not None:
-            named = chosen & (users >= 0)
+            named = (groups := users[chosen]) >= 0
             row["user_auc"], row["users_skipped"] = metrics.grouped_auc(
-                *_arrays(log, task, named), users[named]
+                labels[named], predictions[named], weight[named], groups[named]
             )
         row["log_loss"] = metrics.log_loss(labels, predictions, weight)
     else:
         row["mae"] = metrics.mean(np.abs(labels - predictions), weight)
         row["rmse"] = metrics.mean((labels - predictions) ** 2, weight) ** 0.5
     if lists is not None:
-        gains, scores, _ = _arrays(log, task, listed := chosen & (lists >= 0))
-        gains = gains - min(0, labels.min())
-        row["ndcg"], row["lists_skipped"] = metrics.ndcg(gains, scores, lists[listed])
+        listed = (groups := lists[chosen]) >= 0
+        gains = labels[listed] - min(0, labels.min())
+        row["ndcg"], row["lists_skipped"] = metrics.ndcg(gains, predictions[listed], groups[listed])
     bins = metrics.calibration(labels, predictions, weight)
     row["mean_label"] = metrics.mean(labels, weight)
     row["mean_prediction"] = metrics.mean(predictions, weight)
