@@ -60,7 +60,7 @@ def test_files_as_people_save_them_give_the_clean_result(save, read, variant, na
         ("a,b\n1,é\n".encode("latin-1"), "line 2: this is not UTF-8"),
         (b"a,b\n" + b"1,2\n" * 50_000 + b"\xe9,1\n", "line 50002: this is not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        (gzip.compress(b"a,b\n" + b"1,2\n" * 100)[:-9], "truncated or damaged gzip"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 100, mtime=0)[:-9], "truncated or damaged gzip"),
         (b"PAR1 and no more", "truncated or damaged Parquet"),
         ('{"a":1}\n{"a":\n', "line 2: expected one whole JSON object"),
         ('{"a":1}\n[1]\n', "line 2: expected one whole JSON object"),
