@@ -39,8 +39,8 @@ for place, command in enumerate(_COMMANDS):
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A fault in what it was given ends with one message and status 1."""
     if arguments is None:  # the process is ours
-        # Imports make a million lasting objects. Walking them, as they come and at the exit, would
-        # take a fifth of a short command's time.
+        # Imports make many lasting objects. Walking them, as they come and at the exit, would take
+        # a sixth of a short command's time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:

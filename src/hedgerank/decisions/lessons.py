@@ -15,6 +15,7 @@ from hedgerank.decisions.joining import Reading
 from hedgerank.decisions.segments import is_decision_log
 from hedgerank.errors import ConfigError, DataError
 from hedgerank.logs.rows import Rows
+from hedgerank.logs.sources import listed
 
 _BOOKMARKS = "bookmarks/decisions"
 
@@ -72,4 +73,4 @@ def bookmarks_in(saved: Rows) -> dict[int, int]:
 
 
 def _listed(data: Any) -> list[Any]:
-    return [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
+    return [] if data is None else listed(data)

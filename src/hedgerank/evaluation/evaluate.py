@@ -11,6 +11,7 @@ from hedgerank.evaluation.policies.compare import Comparison
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.tasks import task_section
 from hedgerank.features.reading import names, open_log
+from hedgerank.logs.sources import listed
 from hedgerank.results import Report, Section
 from hedgerank.scoring.scorer import Scorer
 
@@ -19,9 +20,9 @@ def evaluate(scorer: Scorer, data: Any, plan: Plan, *, threads: int) -> Report:
     """Sections for any policies in the plan, the tasks, how learning went, and each signal."""
     config = scorer.config
     comparison = Comparison(scorer, plan, threads) if plan else None
-    listed = list(data) if isinstance(data, list | tuple) else [data]
-    folders = [each for each in listed if is_decision_log(each)]
-    if comparison and 0 < len(folders) < len(listed):
+    named = listed(data)
+    folders = [each for each in named if is_decision_log(each)]
+    if comparison and 0 < len(folders) < len(named):
         raise ConfigError("Compare policies on the server's log or on other files, not on both.")
     with lessons(config, data, saved=scorer.snapshot.arrays) as given:
         given.require_rows()
@@ -33,7 +34,7 @@ def evaluate(scorer: Scorer, data: Any, plan: Plan, *, threads: int) -> Report:
         else:
             log = score_held_out(scorer, sources, threads)
             sections = comparison.of_served(folders) if comparison else {}
-    where = ", ".join(map(str, folders)) if len(folders) == len(listed) else names(sources)
+    where = ", ".join(map(str, folders)) if len(folders) == len(named) else names(sources)
     return Report(f"Model {scorer.snapshot.version} on {where}", sections | _of_model(log))
 
 

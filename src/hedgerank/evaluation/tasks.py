@@ -30,14 +30,14 @@ def task_section(log: HeldOut) -> Section:
             findings.append(f"{name} has no labels here, so it is not measured.")
             continue
         # In the order of the prediction, which spares every metric a sort.
-        known = np.flatnonzero(known)[np.argsort(log.columns[name][known])]
+        ordered = np.flatnonzero(known)[np.argsort(log.columns[name][known])]
         for title, among in slices.items():
-            if len(chosen := known[among[known]]):
+            if len(chosen := ordered[among[ordered]]):
                 rows.append(
                     {"task": name, "slice": title} | _measure(log, name, chosen, users, lists)
                 )
                 findings += [_finding(kind, rows[-1])] if title == "all" else []
-        curve = metrics.calibration(*_arrays(log, name, known)).tolist()
+        curve = metrics.calibration(*_arrays(log, name, ordered)).tolist()
         curves += [{"task": name, "weight": w, "prediction": p, "label": y} for w, p, y in curve]
     if count(log.rows) < log.read:
         findings.append(f"Measured on a sample by user: {count(log.rows):,} of {log.read:,} rows.")

@@ -24,6 +24,11 @@ CHUNK_ROWS = 131_072
 _HEAD_BYTES = 1 << 16
 
 
+def listed(data: Any) -> list[Any]:
+    """One path or frame, or several, as a list."""
+    return list(data) if isinstance(data, list | tuple) else [data]
+
+
 def open_sources(
     data: Any, *, separator: str | None = None, columns: Sequence[str] | None = None
 ) -> list["Source"]:
@@ -31,7 +36,7 @@ def open_sources(
 
     `columns` names the columns of text files that have no header.
     """
-    given = list(data) if isinstance(data, list | tuple) else [data]
+    given = listed(data)
     if not given:
         raise DataError("The list of files is empty. Name at least one.")
     files: dict[Path, tuple[Path, Mapping[str, str | None]]] = {}

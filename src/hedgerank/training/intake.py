@@ -151,10 +151,10 @@ class Intake:
                 "new rows; or use --redelivered skip to leave such periods out, or --redelivered "
                 "learn to take them all; or roll back, and update with the corrected file."
             )
+        if delivery.rows < _FEWEST_COMPARED or not (share := together.overlap(period, delivery)):
+            return None
         # With no time of day, files may well share many pairs of a user and an item.
-        least = 0 if any(time % _QUARTER_HOUR for time in self.times) else 0.9
-        share = together.overlap(period, delivery)
-        if delivery.rows >= _FEWEST_COMPARED and share > least:
+        if share > 0.9 or any(time % _QUARTER_HOUR for time in self.times):
             return (
                 f"{what} look like those of another file given with it (about {share:.0%} "
                 "overlap). Learning both would count those rows twice. Leave one out; or, if they "

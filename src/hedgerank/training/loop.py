@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hedgerank.errors import RefusedError
 from hedgerank.features.encoder import Encoder
 from hedgerank.logs.rows import Array, Rows, count, take
 from hedgerank.parallel import ahead
@@ -16,7 +15,7 @@ from hedgerank.progress import progress
 from hedgerank.ranker.team import ALONE, Team
 from hedgerank.signals.base import Period
 from hedgerank.training.feed import Feed
-from hedgerank.training.monitor import Record, collapse, describe, measure
+from hedgerank.training.monitor import Record, collapse, describe, measure, refusal
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.plan import Stretch
 
@@ -110,8 +109,8 @@ class Loop:
             record["tasks"] = measure(config, sample, links.cpu().numpy())
             record |= describe(config, network.layout, sample)
         if self.guarded and (fault := collapse(config.kinds, record, self.records)):
-            raise RefusedError(
-                f"The update is refused, and the model is unchanged: on {stretch.name}, {fault}. "
+            raise refusal(
+                f"on {stretch.name}, {fault}. "
                 "Check the feed for broken labels or columns. If the change is real, use --force."
             )
         self.records.append(record)

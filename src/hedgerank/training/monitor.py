@@ -82,14 +82,19 @@ def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) 
     return None
 
 
+def refusal(cause: str) -> RefusedError:
+    """The error for an update that would harm the model."""
+    return RefusedError(f"The update is refused, and the model is unchanged: {cause}")
+
+
 def check_dates(today: int | None, stretches: Sequence[Stretch]) -> None:
     """Refuse a leap into the future, after which every real day would be late."""
     latest = max(today or 0, time.time() // 86_400) + _LONGEST_LEAP
     for stretch in stretches:
         if stretch.days and stretch.days[1] > latest:
-            raise RefusedError(
-                f"The update is refused, and the model is unchanged: {stretch.name} reaches more "
-                "than a year into the future. Check the times. If they are right, use --force."
+            raise refusal(
+                f"{stretch.name} reaches more than a year into the future. Check the times. If "
+                "they are right, use --force."
             )
 
 

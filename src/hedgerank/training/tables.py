@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.errors import DataError, RefusedError, suggest
+from hedgerank.errors import DataError, suggest
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.reading import chunks_of, names
@@ -14,9 +14,9 @@ from hedgerank.features.vocabulary import UNKNOWN
 from hedgerank.logs.keys import Keys
 from hedgerank.logs.rows import Rows, fingerprints
 from hedgerank.logs.sources import Source, open_sources
+from hedgerank.training.monitor import refusal
 
 _MANY_IDS = 20  # too many to lose half their values by chance
-_REFUSED = "The update is refused, and the model is unchanged:"
 
 
 class Tables:
@@ -85,8 +85,8 @@ class Tables:
             if configured:
                 for name in () if force else self.read.get(f"{role} columns", ()):
                     if name not in columns:
-                        raise RefusedError(
-                            f'{_REFUSED} {names(sources)} no longer has the column "{name}". '
+                        raise refusal(
+                            f'{names(sources)} no longer has the column "{name}". '
                             "Restore it, or use --force to go on without its new values."
                         )
                 self.read[f"{role} columns"] = columns
@@ -145,8 +145,8 @@ class Tables:
             )
         for name, now in attributes.filled().items():
             if not force and filled[name] >= _MANY_IDS and now < filled[name] / 2:
-                raise RefusedError(
-                    f'{_REFUSED} {names(sources)} would leave "{encoder.parser.column(name)}" '
+                raise refusal(
+                    f'{names(sources)} would leave "{encoder.parser.column(name)}" '
                     f"known for {now:,} {role}s, down from {filled[name]:,}. Check the table for "
                     "blank values. If the change is real, use --force."
                 )

@@ -27,7 +27,7 @@ from hedgerank.evaluation.ab.metrics import (
 from hedgerank.evaluation.ab.plan import Plan
 from hedgerank.evaluation.ab.rows import Reader
 from hedgerank.evaluation.ab.sections import Labelled
-from hedgerank.logs.sources import open_sources
+from hedgerank.logs.sources import listed, open_sources
 from hedgerank.results import Report, Section
 
 HALF_SPENT = 14  # the look by which the daily band has spent half of its error rate
@@ -65,7 +65,7 @@ def ab(
     known = [field.name for field in fields(Plan)]
     if unknown := [name for name in options if name not in known]:
         raise ConfigError(f'ab has no option "{unknown[0]}". {suggest(unknown[0], known)}')
-    folders = list(data) if isinstance(data, list | tuple) else [data]
+    folders = listed(data)
     if not any(map(is_decision_log, folders)):
         plan = Plan(arm=arm, control=control, unit=unit, **options)
         return _analysed(Reader(open_sources(data), plan), metrics)

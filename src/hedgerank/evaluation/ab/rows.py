@@ -131,9 +131,10 @@ class Reader:
         needs = {
             "unit": unit != MISSING,
             "time": timed,
+            f"time within the test, which ends on {plan.end}": ~after,
+            "arm": armed,
         }
-        needs[f"time within the test, which ends on {plan.end}"] = ~after
-        for what, has in (needs | {"arm": armed}).items():
+        for what, has in needs.items():
             self.left_out[what] += int((usable & ~has).sum())
             usable &= has
         period = pl.Series(before).scatter(np.flatnonzero(~usable), None)

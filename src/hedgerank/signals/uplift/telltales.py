@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hedgerank.errors import DataError
-from hedgerank.logs.keys import MISSING
 from hedgerank.logs.rows import Array, Rows, take
+from hedgerank.signals.uplift.trials import units_of
 
 _ROWS = 50_000  # the latest ones are looked at
 _BINS = 16
@@ -21,9 +21,8 @@ def check_features(window: Rows, fields: dict[int, str], numbers: Sequence[str])
     """
     rows = take(window, slice(-_ROWS, None))
     held, chance = rows["reserved"], rows["chance"]
-    surprise, units = rows["shown"] - chance, rows["unit"][held]
-    units = np.where(units.view(np.uint64) == MISSING, np.arange(len(units)), units)
-    units = np.unique(units, return_inverse=True)[1]
+    surprise = rows["shown"] - chance
+    units = np.unique(units_of(rows["unit"][held]), return_inverse=True)[1]
     actual, variance = surprise[held], (chance * (1 - chance))[held]
     for name, cells in _cells(rows, fields, numbers):
         sums, sizes = (np.bincount(cells, each * ~held) for each in (surprise, 1))

@@ -41,19 +41,23 @@ def total_reward(uplift: Uplift, trial: Rows) -> Array:
     return trial["rewards"] @ np.array(list(uplift.reward.values()))
 
 
+def units_of(unit: Array) -> Array:
+    """A trial's `unit` column, with a unit of its own for each row that has none."""
+    return np.where(unit.view(np.uint64) == MISSING, np.arange(len(unit)), unit)
+
+
 def testimony(uplift: Uplift, trial: Rows, estimate: Array, if_shown: Array) -> dict[str, Any]:
     """The arguments of `Evidence.of` and `certify`, for rows with these predictions.
 
     A request's rows share its reward and may share its arm, so they count as one unit.
     """
-    alone = trial["unit"].view(np.uint64) == MISSING
     expected = if_shown - (1 - trial["chance"]) * estimate
     return {
         "shown": trial["shown"],
         "propensity": trial["chance"],
         "reward": trial["weight"] * total_reward(uplift, trial),
         "expected": trial["weight"] * expected,
-        "units": None if alone.all() else np.where(alone, np.arange(len(alone)), trial["unit"]),
+        "units": units_of(trial["unit"]) if trial["unit"].any() else None,
     }
 
 
