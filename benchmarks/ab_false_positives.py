@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hedgerank.evaluation.ab import ab
+from hedgerank.experiments import ab
 
 DAYS, DAY_MS, FIRST_MS = 14, 86_400_000, 1_704_067_200_000
 METRICS = ["watch", "revenue", "click/views"]

@@ -17,10 +17,10 @@ from sklearn.metrics import roc_auc_score
 
 import hedgerank
 from benchmarks import datasets, harness
+from hedgerank.core.arrays import Rows, concat, take, under
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.reading import row_periods
-from hedgerank.logs.rows import Rows, concat, take, under
-from hedgerank.logs.sources import open_sources
+from hedgerank.io.sources import open_sources
 
 TASKS = {"kuairand": ["click", "long_view", "like"], "movietweetings": ["loved"]}
 LEAVES = (15, 63)

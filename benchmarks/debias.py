@@ -17,10 +17,10 @@ import polars as pl
 import hedgerank
 from benchmarks import datasets, logs
 from benchmarks.harness import hardware, table
-from hedgerank.evaluation.metrics import correlation
-from hedgerank.results import Report
+from hedgerank.core.metrics import correlation
+from hedgerank.core.results import Report
+from hedgerank.evaluation.debias.statistics import ks_from_uniform
 from hedgerank.signals.debias import baselines
-from hedgerank.signals.debias.measures import ks_from_uniform
 from hedgerank.simulation import VideoPlatform
 
 Row = dict[str, Any]

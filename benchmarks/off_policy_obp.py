@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
-from hedgerank.errors import RefusedError
+from hedgerank.core.errors import RefusedError
 from hedgerank.evaluation.off_policy import PolicyValue, policy_value
 
 ESTIMATORS = ("ips", "self_normalised", "doubly_robust")

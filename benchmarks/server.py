@@ -109,8 +109,8 @@ def race(
 
 def soak(server: Server, model: Path, requests: list[bytes], count: int, reloads: int) -> None:
     """Publish versions while requests flow. Any status but 200 raises."""
-    from hedgerank.store.folder import Folder
-    from hedgerank.store.snapshot import Snapshot
+    from hedgerank.scoring.folder import Folder
+    from hedgerank.scoring.snapshot import Snapshot
 
     folder, rows = Folder(model), []
     first = folder.load()

@@ -22,12 +22,12 @@ import torch
 
 import hedgerank
 from benchmarks import datasets, harness, logs
+from hedgerank.core.links import to_link
+from hedgerank.core.metrics import quantile_bins
+from hedgerank.core.results import Section
 from hedgerank.evaluation.held_out import score_held_out
-from hedgerank.evaluation.metrics import quantile_bins
 from hedgerank.features.reading import open_log
 from hedgerank.features.requests import Request
-from hedgerank.links import to_link
-from hedgerank.results import Section
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.simulation import VideoPlatform
 

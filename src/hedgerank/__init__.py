@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hedgerank.errors import (
+from hedgerank.core.errors import (
     ClusterError,
     ConfigError,
     DataError,
@@ -13,20 +13,20 @@ from hedgerank.errors import (
 )
 
 if TYPE_CHECKING:
-    from hedgerank.config.draft import draft_config as draft_config
-    from hedgerank.evaluation.ab import ab as ab
+    from hedgerank.core.results import Report as Report
+    from hedgerank.drafting.draft import draft_config as draft_config
+    from hedgerank.experiments import ab as ab
     from hedgerank.model import Model as Model
     from hedgerank.model import fit as fit
     from hedgerank.model import load as load
     from hedgerank.model import rollback as rollback
-    from hedgerank.results import Report as Report
     from hedgerank.simulation.closed_loop import simulate as simulate
 
 _HOMES = {  # imported on first use, so that the command line starts quickly
     "Model": "model",
-    "Report": "results",
-    "ab": "evaluation.ab",
-    "draft_config": "config.draft",
+    "Report": "core.results",
+    "ab": "experiments",
+    "draft_config": "drafting.draft",
     "fit": "model",
     "load": "model",
     "rollback": "model",

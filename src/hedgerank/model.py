@@ -12,25 +12,25 @@ import polars as pl
 
 from hedgerank.cluster.connection import Cluster
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError, DataError
+from hedgerank.core.errors import ConfigError, DataError
+from hedgerank.core.parallel import thread_count
+from hedgerank.core.results import Report
+from hedgerank.core.schema import Settings
 from hedgerank.features.reading import open_rows
-from hedgerank.logs.frames import is_frame, like, to_polars
-from hedgerank.logs.sources import Source
-from hedgerank.logs.writing import write_table
-from hedgerank.parallel import thread_count
+from hedgerank.io.frames import is_frame, like, to_polars
+from hedgerank.io.sources import Source
+from hedgerank.io.writing import write_table
 from hedgerank.policy.policy import Policy
-from hedgerank.results import Report
-from hedgerank.schema import Settings
 from hedgerank.scoring.batch import rank_sources, score_sources
+from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.ranking import Decider, check_top
 from hedgerank.scoring.scorer import Scorer
-from hedgerank.store.folder import Folder
-from hedgerank.store.snapshot import Snapshot
+from hedgerank.scoring.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from hedgerank.evaluation.policies.plan import Policies
     from hedgerank.training.intake import Redelivered
-    from hedgerank.training.run import Learned, Lesson
+    from hedgerank.training.trainer import Learned, TrainingRequest
 
 Data = Any  # a Polars, pandas or Arrow frame; a path, glob or folder; or a list of these
 Place = str | os.PathLike[str]
@@ -54,12 +54,12 @@ def fit(
 
     With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
     """
-    from hedgerank.training.run import Lesson
+    from hedgerank.training.trainer import TrainingRequest
 
     parsed = Config.read(config)
     if log is None and not parsed.log.path:
         raise ConfigError("There is no log to learn from. Set `path` in [log], or pass `log`.")
-    lesson = Lesson(
+    request = TrainingRequest(
         log=parsed.log.path if log is None else log,
         candidates=(parsed.log.candidates or None) if candidates is None else candidates,
         tables={"user": users, "item": items},
@@ -67,7 +67,7 @@ def fit(
         device=device,
         delegate=Cluster.named(ray, workers, threads, device),
     )
-    return Model(*_learn(parsed, None, lesson))
+    return Model(*_learn(parsed, None, request))
 
 
 def load(folder: Place) -> "Model":
@@ -124,13 +124,13 @@ class Model:
         again with changes, and `force` accepts a period whose metrics collapse. Of the
         server's log, `wait_minutes` takes requests of that age even if feedback may still come.
         """
-        from hedgerank.training.run import Lesson
+        from hedgerank.training.trainer import TrainingRequest
 
         if redelivered not in ("refuse", "skip", "learn"):
             raise ConfigError(
                 f'redelivered must be "refuse", "skip" or "learn", not {redelivered!r}.'
             )
-        lesson = Lesson(
+        request = TrainingRequest(
             log=log,
             candidates=candidates,
             tables={"user": users, "item": items},
@@ -140,7 +140,7 @@ class Model:
             device=device,
             delegate=Cluster.named(ray, workers, threads, device),
         )
-        snapshot, self.learned = _learn(self.config, self.scorer.snapshot, lesson, wait_minutes)
+        snapshot, self.learned = _learn(self.config, self.scorer.snapshot, request, wait_minutes)
         self.scorer = Scorer(snapshot)
         vars(self).pop("_decider", None)
         return self.learned
@@ -290,17 +290,20 @@ class Model:
 
 
 def _learn(
-    config: Config, before: Snapshot | None, lesson: "Lesson", wait_minutes: float | None = None
+    config: Config,
+    before: Snapshot | None,
+    request: "TrainingRequest",
+    wait_minutes: float | None = None,
 ) -> tuple[Snapshot, "Learned"]:
-    """Learn a lesson whose log may be, or include, the server's."""
+    """Learn a request whose log may be, or include, the server's."""
     from hedgerank.decisions.lessons import lessons
-    from hedgerank.training.run import learn
+    from hedgerank.training.trainer import learn
 
     saved = before.arrays if before else None
-    with lessons(config, lesson.log, lesson.candidates, saved=saved, wait=wait_minutes) as given:
+    with lessons(config, request.log, request.candidates, saved=saved, wait=wait_minutes) as given:
         if not before:
             given.require_rows()
-        read = replace(lesson, log=given.log, candidates=given.candidates, bookmarks=given.marks)
+        read = replace(request, log=given.log, candidates=given.candidates, bookmarks=given.marks)
         snapshot, learned = learn(config, before, read)
     return snapshot, replace(learned, notes=[*given.notes, *learned.notes])
 

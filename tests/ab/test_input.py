@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.ab_false_positives import null_log
 from hedgerank.cli.ab import ab as command
-from hedgerank.errors import ConfigError, DataError
-from hedgerank.evaluation.ab import ab
+from hedgerank.core.errors import ConfigError, DataError
+from hedgerank.experiments import ab
 
 TABLE = pl.DataFrame(
     {"user": range(400), "arm": ["a", "b"] * 200, "y": np.random.default_rng(0).gamma(2, size=400)}

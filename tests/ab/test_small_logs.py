@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from benchmarks.ab_false_positives import DAY_MS, FIRST_MS
-from hedgerank.evaluation.ab import ab
-from hedgerank.evaluation.ab.metrics import MEASURES
+from hedgerank.experiments import ab
+from hedgerank.experiments.definitions import MEASURES
 
 ROLES = {"watch": "y", "engagement": "x", "click": "x", "length": "x", "new": "x", "time": "time"}
 

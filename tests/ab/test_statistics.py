@@ -8,8 +8,8 @@ import tea_tasting as tt
 from scipy import stats
 
 from benchmarks.ab_false_positives import false_positives, null_log
-from hedgerank.evaluation.ab import ab
-from hedgerank.evaluation.ab.analysis import share_of_alpha
+from hedgerank.experiments import ab
+from hedgerank.experiments.analysis import share_of_alpha
 
 HILLSTROM = Path(__file__).parents[3] / "shared" / "data" / "hillstrom" / "hillstrom.csv.gz"
 

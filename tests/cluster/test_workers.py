@@ -18,9 +18,9 @@ import hedgerank
 from benchmarks import ray_cluster
 from benchmarks.ray_cluster import ADDRESS
 from hedgerank.cli import main
-from hedgerank.errors import ClusterError, DataError, RefusedError
-from hedgerank.evaluation.metrics import auc
-from hedgerank.training import run
+from hedgerank.core.errors import ClusterError, DataError, RefusedError
+from hedgerank.core.metrics import auc
+from hedgerank.training import trainer as run
 
 DAYS, KILLED_IN = 6, 5
 

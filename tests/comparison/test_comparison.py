@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import hedgerank
 from benchmarks.off_policy import OTHER, coverage, runs
-from hedgerank.errors import ConfigError, DataError, RefusedError
+from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.evaluation import held_out
 from hedgerank.scoring import sorting
 

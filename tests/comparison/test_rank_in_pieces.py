@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hedgerank.logs.sources import Source
+from hedgerank.io.sources import Source
 from hedgerank.scoring import sorting
 
 POLICY = {

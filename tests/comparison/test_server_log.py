@@ -8,8 +8,8 @@ from starlette.testclient import TestClient
 
 import hedgerank
 from benchmarks.off_policy import OTHER
+from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.decisions.journal import prepare
-from hedgerank.errors import DataError, RefusedError
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hedgerank.evaluation.metrics import correlation
+from hedgerank.core.metrics import correlation
 from hedgerank.signals.debias import baselines, measures
 
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import hedgerank
-from hedgerank.errors import ConfigError
-from hedgerank.evaluation.metrics import correlation
-from hedgerank.signals.debias.measures import ks_from_uniform
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.metrics import correlation
+from hedgerank.evaluation.debias.statistics import ks_from_uniform
 
 GIVEN = {"task": "watch", "given": ["user", "length"]}
 CONFIG = {

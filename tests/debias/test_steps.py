@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 from hedgerank.policy.policy import Policy
 
 

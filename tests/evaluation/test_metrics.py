@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from hedgerank.evaluation import metrics
+from hedgerank.core import metrics
 
 
 @pytest.fixture(params=[np.float32, np.float64])

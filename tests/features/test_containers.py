@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hedgerank.features.vocabulary import UNKNOWN, Vocabulary
-from hedgerank.logs.keys import keys_of_values
-from hedgerank.logs.spool import Spool
+from hedgerank.core.keys import UNKNOWN, keys_of_values
+from hedgerank.features.vocabulary import Vocabulary
+from hedgerank.io.spool import Spool
 
 IDS = keys_of_values(list(range(40)))
 chunks = st.tuples(st.integers(0, 1), st.lists(st.integers(0, 39), min_size=1, max_size=25))

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import hedgerank
 from hedgerank.config import Config
-from hedgerank.features import history
+from hedgerank.core.arrays import take
 from hedgerank.features.encoder import Encoder
-from hedgerank.logs.rows import take
-from hedgerank.logs.sources import open_sources
+from hedgerank.io.sources import open_sources
+from hedgerank.state import counters as history
 
 DAY, START = 86_400, 19_723
 CONFIG = {

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hedgerank.logs.keys import MISSING, combine, keys_of, keys_of_values, uniform
-from hedgerank.logs.sources import open_sources
+from hedgerank.core.keys import MISSING, combine, keys_of, keys_of_values, uniform
+from hedgerank.io.sources import open_sources
 
 
 def key(value):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from hedgerank.errors import ConfigError, ModelError
+from hedgerank.core.errors import ConfigError, ModelError
 from hedgerank.features import text
 from hedgerank.features.text import DEFAULT_ENCODER, TextEncoder, projection
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.off_policy_obp import ESTIMATORS, World, agreement, coverage
-from hedgerank.errors import ConfigError, DataError, RefusedError
+from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.evaluation.off_policy import policy_value
 
 OPEN_BANDIT = Path(__file__).parents[3] / "shared" / "data" / "open_bandit"

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hedgerank.logs.keys import keys_of_values
+from hedgerank.core.keys import keys_of_values
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.step import Step
 

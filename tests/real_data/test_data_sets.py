@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hedgerank
-from hedgerank.logs.files import find_files
+from hedgerank.io.files import find_files
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OFFICIAL = [

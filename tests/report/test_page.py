@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.results import Chart, Report, Section
 from hedgerank.report.page import write_page
-from hedgerank.results import Chart, Report, Section
 
 ODD = ["$5 or $6", "<b>&amp;</b>", "</svg><img src=x>", "_hidden", "视频 $\\frac$"]
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 from rich.console import Console
 
+from hedgerank.core.results import Report, Section
 from hedgerank.report.cells import number
 from hedgerank.report.terminal import show
-from hedgerank.results import Report, Section
 
 
 def printed(width=80, title="Title", **section):

@@ -10,7 +10,7 @@ import pytest
 
 import hedgerank
 from hedgerank.cli import main
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 
 ALONE = """
 import runpy, sys

@@ -11,11 +11,11 @@ import pytest
 
 import hedgerank
 from hedgerank.cli import main
+from hedgerank.core.errors import DataError
 from hedgerank.decisions import read_decisions
 from hedgerank.decisions.journal import Journal
 from hedgerank.decisions.lessons import lessons
 from hedgerank.decisions.segments import DECISION, Entry, Segment, segments_of
-from hedgerank.errors import DataError
 
 
 def table(site, **options):

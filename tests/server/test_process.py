@@ -10,8 +10,8 @@ import pytest
 import hedgerank
 from hedgerank.cli import main
 from hedgerank.decisions import read_decisions
-from hedgerank.store.folder import Folder
-from hedgerank.store.snapshot import Snapshot
+from hedgerank.scoring.folder import Folder
+from hedgerank.scoring.snapshot import Snapshot
 
 SERVE = ["-m", "hedgerank", "serve", "--port", "0"]
 SIMULATED = """

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import hedgerank
-from hedgerank.errors import ConfigError
-from hedgerank.server.live import Live
-from hedgerank.store.folder import Folder
-from hedgerank.store.snapshot import Snapshot
+from hedgerank.core.errors import ConfigError
+from hedgerank.scoring.folder import Folder
+from hedgerank.scoring.snapshot import Snapshot
+from hedgerank.server.deployment import Deployment
 
 BY_LIKES = "[policy]\nvalue = { like = 1.0 }\n"
 ARMS = {
@@ -77,12 +77,12 @@ def test_a_new_policy_is_picked_up_and_a_broken_one_refused(site, video, ask, me
 
 
 def test_arms_get_their_shares_by_a_stable_hash_of_the_user(video):
-    live = Live(video.model.scorer, {"serving": ARMS})
+    live = Deployment(video.model.scorer, {"serving": ARMS})
     arms = [live.arm_of(user) for user in range(8000)]
     assert Counter(arms)["likes"] == pytest.approx(2000, abs=150)
     assert live.arm_of(7) == live.arm_of("7") == live.arm_of(7.0)
     assert [user for user in range(12) if arms[user] == "likes"] == [4, 9, 11]
-    salted = Live(video.model.scorer, {"serving": ARMS | {"salt": "again"}})
+    salted = Deployment(video.model.scorer, {"serving": ARMS | {"salt": "again"}})
     both = sum(arm == "likes" == salted.arm_of(user) for user, arm in enumerate(arms))
     assert both == pytest.approx(500, abs=90)
 
@@ -99,7 +99,7 @@ def test_each_arm_is_ranked_by_its_own_policy(site, video, ask):
 def test_a_faulty_arm_is_named(video):
     arms = {"arms": {"bad": {"policy": {"value": {"clicks": 1.0}}}}}
     with pytest.raises(ConfigError, match=r'arm "bad".*Did you mean "click"'):
-        Live(video.model.scorer, {"serving": arms})
+        Deployment(video.model.scorer, {"serving": arms})
 
 
 @pytest.mark.parametrize(

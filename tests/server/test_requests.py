@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hedgerank
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 from hedgerank.server.run import serve
 
 CONTEXT = {"source": "popular"}

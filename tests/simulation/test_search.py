@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from hedgerank.errors import DataError
+from hedgerank.core.errors import DataError
 from hedgerank.simulation import SearchPage
 
 KEYS = ["request_id", "slot", "widget"]

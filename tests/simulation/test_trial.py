@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 from hedgerank.simulation import trial
 
 ERROR = (

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hedgerank.errors import ConfigError, DataError
+from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.simulation import VideoPlatform
 
 OUTCOMES = {

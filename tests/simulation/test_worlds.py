@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hedgerank.errors import ConfigError, DataError, RefusedError
+from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.simulation import SearchPage, VideoPlatform
 
 DAY = pl.col("time_ms") // 86_400_000

@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from hedgerank.store.folder import Folder
+from hedgerank.scoring.folder import Folder
 
 
 def save_and_die(folder, snapshot, lines):

@@ -14,9 +14,9 @@ from safetensors.numpy import load_file
 
 import hedgerank
 from hedgerank import ModelError
-from hedgerank.store import snapshot as snapshots
-from hedgerank.store.folder import Folder
-from hedgerank.store.snapshot import FORMAT, Snapshot
+from hedgerank.scoring import snapshot as snapshots
+from hedgerank.scoring.folder import Folder
+from hedgerank.scoring.snapshot import FORMAT, Snapshot
 
 FILES = ["arrays.safetensors", "graph.onnx", "manifest.json"]
 

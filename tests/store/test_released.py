@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hedgerank
-from hedgerank.store.snapshot import FORMAT
+from hedgerank.scoring.snapshot import FORMAT
 
 RELEASED = sorted((Path(__file__).parent / "released").iterdir())
 

@@ -6,7 +6,7 @@ import pytest
 
 import hedgerank
 from hedgerank import DataError, RefusedError
-from hedgerank.features.history import History
+from hedgerank.state.counters import History
 
 YEAR = 365 * 86_400
 FACTS = ["user.active_days", "activity", "item.age"]

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import hedgerank
-from hedgerank.errors import RefusedError
+from hedgerank.core.errors import RefusedError
 from hedgerank.signals.uncertainty.priors import RepeatsPrior
 
 SHARED = 0.5**2  # the variance of what the logged score misses about an item

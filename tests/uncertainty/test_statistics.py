@@ -5,12 +5,12 @@ import pytest
 import torch
 from scipy import stats
 
-from hedgerank.evaluation.metrics import correlation
+from hedgerank.core.metrics import correlation
+from hedgerank.evaluation.uncertainty.audit import ranks, relative_aurc
 from hedgerank.signals.uncertainty.evidence import fit_curve
-from hedgerank.signals.uncertainty.measures import ranks, relative_aurc
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.signals.uncertainty.residuals import Residuals, originals
-from hedgerank.signals.uncertainty.thresholds import Thresholds, cut
+from hedgerank.signals.uncertainty.thresholds import RiskThresholds, cut
 
 
 def tensors(**columns):
@@ -82,7 +82,7 @@ def test_a_threshold_takes_the_nearer_side_of_a_tie():
 def test_thresholds_flag_each_kind_of_row_equally(within):
     link, activity = torch.linspace(-2, 2, 8000), (torch.arange(8000) % 2).float()
     values = link + 9 * activity
-    thresholds = Thresholds(1, 0.9, within)
+    thresholds = RiskThresholds(1, 0.9, within)
     thresholds.calibrate(link, activity, values[None])
     flagged = (values > thresholds(link, activity)[0]).float()
     assert flagged.reshape(-1, 2).mean(0).tolist() == pytest.approx([0.1, 0.1], abs=0.005)

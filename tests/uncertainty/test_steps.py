@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 from hedgerank.policy.policy import Policy
 
 COLUMNS = {

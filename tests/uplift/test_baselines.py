@@ -3,8 +3,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from hedgerank.errors import ConfigError
-from hedgerank.signals.uplift.arrays import Groups
+from hedgerank.core.errors import ConfigError
+from hedgerank.signals.uplift.arguments import Groups
 from hedgerank.signals.uplift.baselines import average_reward, zero_threshold
 
 

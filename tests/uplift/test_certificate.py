@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hedgerank.errors import DataError
+from hedgerank.core.errors import DataError
 from hedgerank.signals.uplift import Evidence, assignment, certify, check_assignment
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.simulation.trial import trial

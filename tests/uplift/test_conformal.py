@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.coco_tables import TOLERANCE, gaps, tables
-from hedgerank.errors import ConfigError, DataError
+from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.signals.uplift.conformal import Variant, coco, conformal_quantile
 
 PAPER = Path(__file__).parents[3] / "shared" / "data" / "coco_tables.csv"

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.datasets import EXAMPLES
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 
 ITEMS = {"log": {"item": "widget"}}
 

@@ -10,9 +10,9 @@ import hedgerank
 from benchmarks import uplift_null, uplift_rules
 from benchmarks.datasets import EXAMPLES
 from hedgerank.config.uplift import NEVER
-from hedgerank.errors import DataError
-from hedgerank.logs.keys import keys_of
-from hedgerank.schema import read_settings
+from hedgerank.core.errors import DataError
+from hedgerank.core.keys import keys_of
+from hedgerank.core.schema import read_settings
 
 TIMED = {"log": {"time": "time"}}
 

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import hedgerank
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 from hedgerank.features.text import DEFAULT_ENCODER, TextEncoder
 
 HARMED = ["running shoes", "trail sneakers", "jogging trainers", "shoes for a marathon"]

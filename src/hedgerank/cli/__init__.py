@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, Parameter
 
 from hedgerank.cli import ab, demo, learning, serving, simulate, using
-from hedgerank.errors import HedgerankError
+from hedgerank.core.errors import HedgerankError
 
 app = App(
     name="hedgerank",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from hedgerank.cli.common import Json, Page, present
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
 Measure = Parameter(group="Built-in measures")
@@ -75,8 +75,8 @@ def ab(
         request: The column of search ids, if a search has several rows.
         idle_minutes: The pause that ends a session.
     """
-    from hedgerank.evaluation.ab import ab as analyse
-    from hedgerank.evaluation.ab.plan import LENGTH_BUCKETS
+    from hedgerank.experiments import ab as analyse
+    from hedgerank.experiments.design import LENGTH_BUCKETS
 
     result = analyse(
         list(files),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from hedgerank.results import Report
+    from hedgerank.core.results import Report
 
 
 def _is_page(_: object, path: Path | None) -> None:

@@ -8,10 +8,10 @@ from cyclopts import Parameter
 
 import hedgerank
 from hedgerank.cli.common import Json, Ray, Threads, Workers, limit_threads, say
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from hedgerank.training.run import Learned
+    from hedgerank.training.trainer import Learned
 
 Device = Annotated[str, Parameter(help='Where to train: "cpu" or "cuda".')]
 
@@ -111,7 +111,7 @@ def update(
     """
     limit_threads(threads)
     from hedgerank.decisions.segments import IN_MODEL, is_decision_log
-    from hedgerank.store.folder import Folder
+    from hedgerank.scoring.folder import Folder
 
     if not log and is_decision_log(model / IN_MODEL):
         log = (str(model / IN_MODEL),)

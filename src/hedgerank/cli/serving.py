@@ -5,7 +5,7 @@ from pathlib import Path
 
 import hedgerank
 from hedgerank.cli.common import Json, limit_threads, say
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
 
 
 def serve(

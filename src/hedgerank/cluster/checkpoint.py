@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import torch
 
+from hedgerank.core.arrays import Rows
 from hedgerank.features.encoder import Encoder
-from hedgerank.logs.rows import Rows
 from hedgerank.training.monitor import Record
 from hedgerank.training.network import Network
 
@@ -25,7 +25,7 @@ def state_of(encoder: Encoder) -> EncoderState:
 
 
 @dataclass(frozen=True)
-class Piece:
+class CheckpointShard:
     """One worker's part of a checkpoint. Only the first worker's has the encoder."""
 
     network: Network

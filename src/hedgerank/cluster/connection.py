@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 
-from hedgerank.errors import ClusterError, ConfigError
-from hedgerank.parallel import thread_count
+from hedgerank.core.errors import ClusterError, ConfigError
+from hedgerank.core.parallel import thread_count
 
 if TYPE_CHECKING:
     from hedgerank.training.loop import Loop
-    from hedgerank.training.plan import Stretch
+    from hedgerank.training.schedule import Stretch
 
 _PATIENCE = 3  # seconds
 _ADDRESS = re.compile(r"(?:\[([\da-fA-F:]+)\]|([\w.-]+)):(\d{1,5})")

@@ -7,22 +7,22 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from hedgerank.logs.rows import Array
-from hedgerank.ranker.team import ALONE, Team
+from hedgerank.core.arrays import Array
+from hedgerank.ranker.group import ALONE, ProcessGroup
 
 T = TypeVar("T")
 
 _FEWEST_ROWS = 32  # for each worker; every worker takes a smaller step whole
 
 
-class Workers(Team):
+class Workers(ProcessGroup):
     """Worker r of n takes rows r, r + n, … of a chunk, so a step has the rows it has alone."""
 
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.sent = 0  # bytes that this worker has put into exchanges
 
-    def for_steps(self, rows: int) -> Team:
+    def for_steps(self, rows: int) -> ProcessGroup:
         return self if self.size > 1 and rows >= _FEWEST_ROWS * self.size else ALONE
 
     def share(self, start: int, end: int) -> slice:

@@ -12,9 +12,9 @@ import ray
 import ray.data
 
 from hedgerank.cluster.connection import Cluster
-from hedgerank.logs.rows import Rows
-from hedgerank.logs.sources import Source
-from hedgerank.parallel import thread_count
+from hedgerank.core.arrays import Rows
+from hedgerank.core.parallel import thread_count
+from hedgerank.io.sources import Source
 from hedgerank.scoring.batch import joined, parsed, score_sources
 from hedgerank.scoring.scorer import Scorer
 

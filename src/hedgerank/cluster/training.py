@@ -8,13 +8,13 @@ import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from hedgerank.cluster.checkpoint import Piece, state_of
+from hedgerank.cluster.checkpoint import CheckpointShard, state_of
+from hedgerank.cluster.checkpoint_actor import CheckpointActor, RunStatus
 from hedgerank.cluster.connection import Cluster
-from hedgerank.cluster.keeper import Keeper, Outcome
 from hedgerank.cluster.worker import Job, work
-from hedgerank.logs.rows import Rows
+from hedgerank.core.arrays import Rows
 from hedgerank.training.loop import Loop
-from hedgerank.training.plan import Stretch
+from hedgerank.training.schedule import Stretch
 
 _RESTARTS = 3
 _USEFUL_THREADS = 4
@@ -26,11 +26,11 @@ def run_on(cluster: Cluster, loop: Loop, stretches: list[Stretch]) -> list[str]:
         workers, threads = cluster.room(most_threads=_USEFUL_THREADS)
         job = _job(loop, stretches, workers, threads)
         _train(cluster, job, workers)
-        outcome: Outcome = ray.get(job.keeper.outcome.remote())
+        outcome: RunStatus = ray.get(job.checkpoints.outcome.remote())
     if outcome.fault:
         raise outcome.fault
     assert outcome.periods == len(stretches)
-    _take_on(loop, [Piece.load(each) for each in outcome.checkpoint])
+    _take_on(loop, [CheckpointShard.load(each) for each in outcome.checkpoint])
     restarts = outcome.starts - 1
     return [
         f"{workers} Ray worker{'s' * (workers != 1)} exchanged {outcome.exchanged / 1e6:,.1f} MB "
@@ -43,10 +43,12 @@ def _job(loop: Loop, stretches: list[Stretch], workers: int, threads: int) -> Jo
     signals = list(loop.network.signals)
     pieces = max(1, min(workers, len(signals)))
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    start = Piece(loop.network, loop.records, state_of(loop.encoder)).dump()
+    start = CheckpointShard(loop.network, loop.records, state_of(loop.encoder)).dump()
     return Job(
         stretches=stretches,
-        keeper=ray.remote(Keeper).options(num_cpus=0, label_selector=here).remote(start, pieces),
+        checkpoints=ray.remote(CheckpointActor)
+        .options(num_cpus=0, label_selector=here)
+        .remote(start, pieces),
         portions={
             number: [ray.put(portion) for portion in loop.feed(number, stretch)]
             for number, stretch in enumerate(stretches, len(loop.records) + 1)
@@ -76,7 +78,7 @@ def _train(cluster: Cluster, job: Job, workers: int) -> None:
             raise cluster.failure(error) from error
 
 
-def _take_on(loop: Loop, pieces: list[Piece]) -> None:
+def _take_on(loop: Loop, pieces: list[CheckpointShard]) -> None:
     """The encoder and the ranker of the first worker, and each signal from the one that has it."""
     loop.encoder, loop.records[:] = pieces[0].encoder(), pieces[0].records
     arrays: Rows = {}

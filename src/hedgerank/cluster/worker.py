@@ -10,12 +10,12 @@ import ray
 
 from hedgerank.cluster import checkpoint
 from hedgerank.cluster.exchange import Workers
-from hedgerank.errors import ClusterError, HedgerankError
+from hedgerank.core.errors import ClusterError, HedgerankError
 from hedgerank.signals.base import Period
 from hedgerank.training.feed import Portion
-from hedgerank.training.loop import Loop, Piece
-from hedgerank.training.plan import Stretch
-from hedgerank.training.run import torch_for
+from hedgerank.training.loop import EncodedChunk, Loop
+from hedgerank.training.schedule import Stretch
+from hedgerank.training.trainer import torch_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Job:
     portions: dict[int, list[Any]]  # in the object store, by the period's number
     signals: list[str]
     pieces: int  # of a checkpoint
-    keeper: Any
+    checkpoints: Any
     guarded: bool
     threads: int
     version: str
@@ -38,25 +38,25 @@ class Job:
 
 def work(job: Job) -> None:
     """Go on from the latest checkpoint. Ray Train calls this again if any worker dies."""
-    team = Workers()
+    group = Workers()
     try:
-        if others := set(team.told(version("hedgerank"))) - {job.version}:
+        if others := set(group.told(version("hedgerank"))) - {job.version}:
             raise ClusterError(
                 f"A Ray worker has hedgerank {min(others)}, and this is {job.version}. Install "
                 "one version on every node."
             )
         with torch_for(job.threads, "cpu"):
-            loop = _resumed(job, team)
+            loop = _resumed(job, group)
             loop.run(job.stretches[loop.done :])
     except HedgerankError as fault:  # every worker has it, and a restart would meet it again
-        ray.get(job.keeper.refuse.remote(fault))
+        ray.get(job.checkpoints.refuse.remote(fault))
 
 
-def _resumed(job: Job, team: Workers) -> "WorkerLoop":
-    done, first, own = ray.get(job.keeper.resume.remote(team.rank))
-    shared = checkpoint.Piece.load(first)
-    network = (checkpoint.Piece.load(own) if own else shared).network
-    for name in set(network.signals) - set(job.signals[team.rank :: team.size]):
+def _resumed(job: Job, group: Workers) -> "WorkerLoop":
+    done, first, own = ray.get(job.checkpoints.resume.remote(group.rank))
+    shared = checkpoint.CheckpointShard.load(first)
+    network = (checkpoint.CheckpointShard.load(own) if own else shared).network
+    for name in set(network.signals) - set(job.signals[group.rank :: group.size]):
         network.drop(name)
     return WorkerLoop(
         encoder=shared.encoder(),
@@ -65,7 +65,7 @@ def _resumed(job: Job, team: Workers) -> "WorkerLoop":
         records=shared.records,
         guarded=job.guarded,
         threads=job.threads,
-        team=team,
+        group=group,
         job=job,
         done=done,
     )
@@ -75,16 +75,16 @@ def _resumed(job: Job, team: Workers) -> "WorkerLoop":
 class WorkerLoop(Loop):
     """The loop over this worker's share of the ranker's steps, and its own signals."""
 
-    team: Workers = field(default_factory=Workers)
+    group: Workers = field(default_factory=Workers)
     job: Job
     done: int  # periods of this run
     _encoders: dict[int, checkpoint.EncoderState] = field(default_factory=dict)
     _fault: HedgerankError | None = None
 
-    def _encode(self, number: int, stretch: Stretch) -> Iterator[Piece]:
+    def _encode(self, number: int, stretch: Stretch) -> Iterator[EncodedChunk]:
         """Copy the encoder as it closes a period: it is further on when that has been learned."""
         for piece in super()._encode(number, stretch):
-            if piece.closes and self.team.rank == 0:
+            if piece.closes and self.group.rank == 0:
                 self._encoders[number] = checkpoint.state_of(self.encoder)
             yield piece
 
@@ -97,14 +97,22 @@ class WorkerLoop(Loop):
             self._fault = fault
 
     def _learn(
-        self, number: int, stretch: Stretch, pieces: Iterator[Piece], tick: Callable[[int], None]
+        self,
+        number: int,
+        stretch: Stretch,
+        pieces: Iterator[EncodedChunk],
+        tick: Callable[[int], None],
     ) -> None:
-        team, before = self.team, self.team.sent
+        group, before = self.group, self.group.sent
         super()._learn(number, stretch, pieces, tick)
-        faults, sent = zip(*team.told((self._fault, team.sent - before)), strict=True)
+        faults, sent = zip(*group.told((self._fault, group.sent - before)), strict=True)
         if any(faults):
             raise next(filter(None, faults))
         self.done += 1
-        if team.rank < self.job.pieces:
-            piece = checkpoint.Piece(self.network, self.records, self._encoders.pop(number, None))
-            ray.get(self.job.keeper.keep.remote(self.done, team.rank, piece.dump(), sum(sent)))
+        if group.rank < self.job.pieces:
+            piece = checkpoint.CheckpointShard(
+                self.network, self.records, self._encoders.pop(number, None)
+            )
+            ray.get(
+                self.job.checkpoints.keep.remote(self.done, group.rank, piece.dump(), sum(sent))
+            )

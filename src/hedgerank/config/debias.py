@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, PositiveInt
 
 from hedgerank.config.signal import SignalSection
-from hedgerank.errors import suggest
-from hedgerank.schema import Names
+from hedgerank.core.errors import suggest
+from hedgerank.core.schema import Names
 
 if TYPE_CHECKING:
     from hedgerank.config import Config
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Debias(SignalSection):
     """`[debias.NAME]`: how high a task's prediction is among rows that are alike in `given`."""
 
-    package = "hedgerank.signals.debias"
+    package = "debias"
 
     task: str
     given: Names = Field(min_length=1)

@@ -9,16 +9,16 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hedgerank.config.debias import Debias
-from hedgerank.config.sections import Activity, Features, Log, Ranker, Task, Training
+from hedgerank.config.sections import Activity, Features, Log, RankerShape, Task, Training
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import SignalSection
 from hedgerank.config.uncertainty import Uncertainty
 from hedgerank.config.uplift import Uplift
-from hedgerank.errors import ConfigError, suggest
-from hedgerank.links import Kind
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.links import Kind
+from hedgerank.core.schema import Settings, Table, read_settings
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.when import check_conditions
-from hedgerank.schema import Settings, Table, read_settings
 
 RESERVED = ("user", "item", "uplift", "activity", "score", "rank", "input", "value")
 _FACTS = {
@@ -36,7 +36,7 @@ class Config(Table):
     features: Features = Field(default_factory=Features)
     activity: Activity = Field(default_factory=Activity)
     tasks: dict[str, Task] = Field(default_factory=dict)
-    ranker: Ranker = Field(default_factory=Ranker)
+    ranker: RankerShape = Field(default_factory=RankerShape)
     training: Training = Field(default_factory=Training)
     uncertainty: Uncertainty | None = None
     debias: dict[str, Debias] = Field(default_factory=dict)

@@ -16,10 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from hedgerank.errors import DataError
-from hedgerank.links import Kind
-from hedgerank.logs.files import find_files
-from hedgerank.schema import Names, Table
+from hedgerank.core.errors import DataError
+from hedgerank.core.links import Kind
+from hedgerank.core.schema import Names, Table
+from hedgerank.io.files import find_files
 
 
 class AttributeFile(Table):
@@ -165,7 +165,7 @@ class Task(Table):
         return self
 
 
-class Ranker(Table):
+class RankerShape(Table):
     """`[ranker]`: the shape of the network."""
 
     dimension: PositiveInt = 8

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from hedgerank.core.schema import Names, Table
 from hedgerank.policy.policy import Policy
-from hedgerank.schema import Names, Table
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

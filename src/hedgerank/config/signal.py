@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from hedgerank.schema import Table
+from hedgerank.core.schema import Table
 
 if TYPE_CHECKING:
     from hedgerank.config import Config
@@ -26,11 +26,11 @@ class LogColumn:
 
 
 class SignalSection(Table):
-    """The config of one signal. Its code is in `package`, in two modules.
+    """The config of one signal. Its code is in two packages that have the name in `package`.
 
-    `signal.py` defines `build(name, context)`, which gives a `hedgerank.signals.base.Signal`.
-    `checks.py` defines `evaluate(name, held_out)` and `describe(name, config, notes)`, which each
-    give a `hedgerank.results.Section` and do not import torch.
+    `signals/PACKAGE/signal.py` defines `build(name, context)`, which gives a `Signal`.
+    `evaluation/PACKAGE/checks.py` defines `evaluate(name, held_out)` and `describe(name, config,
+    notes)`, which each give a `Section` of a report and do not import torch.
     """
 
     package: ClassVar[str]
@@ -60,4 +60,5 @@ class SignalSection(Table):
 
     def module(self, name: Literal["signal", "checks"]) -> ModuleType:
         """One of the signal's two modules, imported on demand."""
-        return importlib.import_module(f"{self.package}.{name}")
+        layer = "signals" if name == "signal" else "evaluation"
+        return importlib.import_module(f"hedgerank.{layer}.{self.package}.{name}")

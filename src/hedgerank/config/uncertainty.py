@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from hedgerank.config.signal import SignalSection
-from hedgerank.errors import suggest
+from hedgerank.core.errors import suggest
+from hedgerank.core.schema import Names
 from hedgerank.policy.estimators import BASELINES, Estimator, flag_of
-from hedgerank.schema import Names
 
 if TYPE_CHECKING:
     from hedgerank.config import Config
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Uncertainty(SignalSection):
     """`[uncertainty]`: how sure each prediction is, and which are unusually unsure."""
 
-    package = "hedgerank.signals.uncertainty"
+    package = "uncertainty"
 
     tasks: Names | None = Field(default=None, min_length=1)
     estimators: list[Estimator] = Field(

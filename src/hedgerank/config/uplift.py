@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from hedgerank.config.signal import LogColumn, SignalSection
-from hedgerank.errors import suggest
-from hedgerank.links import Kind
-from hedgerank.schema import Names
+from hedgerank.core.errors import suggest
+from hedgerank.core.links import Kind
+from hedgerank.core.schema import Names
 
 if TYPE_CHECKING:
     from hedgerank.config import Config
@@ -41,7 +41,7 @@ def _weighted(given: Any) -> Any:
 class Uplift(SignalSection):
     """`[uplift]`: what showing a row adds to the reward, and where to withhold it."""
 
-    package = "hedgerank.signals.uplift"
+    package = "uplift"
 
     shown: str
     propensity: float | str

@@ -11,16 +11,16 @@ import polars as pl
 
 from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.keys import text_of
 from hedgerank.decisions.joining import Joined
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
-from hedgerank.errors import ConfigError
 from hedgerank.features.parsing import REQUEST, SEEN, Parser, valid
-from hedgerank.logs.chunks import NEW
-from hedgerank.logs.expressions import Use, parse_expression
-from hedgerank.logs.keys import text_of
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.logs.sources import open_sources
+from hedgerank.io.chunks import NEW
+from hedgerank.io.expressions import Use, parse_expression
+from hedgerank.io.sources import open_sources
 
 REWARD = "@reward."
 OWN = ("@shown", "@propensity", "@position")  # the log knows these, whatever a config says

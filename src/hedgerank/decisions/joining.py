@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.keys import keys_of_columns
 from hedgerank.decisions.records import Decision, Fields, decode_decision, decode_feedback
 from hedgerank.decisions.segments import (
     DAMAGED,
@@ -26,9 +29,6 @@ from hedgerank.decisions.segments import (
     Segment,
     segments_of,
 )
-from hedgerank.errors import ConfigError
-from hedgerank.logs.keys import keys_of_columns
-from hedgerank.logs.rows import Array, Rows
 
 _IN_FLIGHT = 5 * SECOND  # feedback that came just in time may not be in a file yet
 _NOTES = {

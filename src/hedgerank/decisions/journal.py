@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hedgerank.decisions.segments import HOUR, MARKER, SUFFIX, Entry, hour_name
-from hedgerank.store.snapshot import sync
+from hedgerank.scoring.snapshot import sync
 
 QUEUE_BYTES = 128 << 20
 _PAUSE = 0.005  # seconds between writes, so that a busy server makes few and large ones

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Rows
+from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.decisions.files import LogFiles
 from hedgerank.decisions.joining import Reading
 from hedgerank.decisions.segments import is_decision_log
-from hedgerank.errors import ConfigError, DataError
-from hedgerank.logs.rows import Rows
-from hedgerank.logs.sources import listed
+from hedgerank.io.sources import listed
 
 _BOOKMARKS = "bookmarks/decisions"
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.core.arrays import Array, Rows
 
 Fields = dict[str, Any]
 

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hedgerank.errors import DataError
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.errors import DataError
 
 DECISION, FEEDBACK = 1, 2
 DAMAGED = 0  # in an index, the bytes between two records

@@ -13,13 +13,13 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from hedgerank.core.errors import ConfigError, DataError
+from hedgerank.core.keys import text_of
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.segments import Place
-from hedgerank.errors import ConfigError, DataError
-from hedgerank.logs.chunks import NEW, split_tags
-from hedgerank.logs.keys import text_of
-from hedgerank.logs.writing import write_table
+from hedgerank.io.chunks import NEW, split_tags
+from hedgerank.io.writing import write_table
 
 BATCH_ROWS = 50_000
 _FLAGS = ("withheld", "sampled")

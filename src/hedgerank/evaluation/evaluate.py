@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.results import Report, Section
 from hedgerank.decisions.lessons import lessons
 from hedgerank.decisions.segments import is_decision_log
-from hedgerank.errors import ConfigError
 from hedgerank.evaluation.held_out import HeldOut, score_held_out
 from hedgerank.evaluation.overview import learning
 from hedgerank.evaluation.policies.compare import Comparison
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.tasks import task_section
 from hedgerank.features.reading import names, open_log
-from hedgerank.logs.sources import listed
-from hedgerank.results import Report, Section
+from hedgerank.io.sources import listed
 from hedgerank.scoring.scorer import Scorer
 
 

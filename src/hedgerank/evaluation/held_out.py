@@ -10,16 +10,15 @@ import numpy as np
 
 from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
-from hedgerank.errors import DataError, RefusedError
-from hedgerank.features.ledger import Delivery, Ledger, deliveries
+from hedgerank.core.arrays import Array, Rows, concat, count, take, under
+from hedgerank.core.errors import DataError, RefusedError
+from hedgerank.core.keys import UNKNOWN, uniform
+from hedgerank.core.parallel import mapped
+from hedgerank.core.periods import days_of, name_of
 from hedgerank.features.reading import chunks_of, names, row_periods
-from hedgerank.features.vocabulary import UNKNOWN
-from hedgerank.logs.keys import uniform
-from hedgerank.logs.periods import days_of, name_of
-from hedgerank.logs.rows import Array, Rows, concat, count, take, under
-from hedgerank.logs.sources import Source
-from hedgerank.parallel import mapped
+from hedgerank.io.sources import Source
 from hedgerank.scoring.scorer import Scorer
+from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
 
 MOST_ROWS = 5_000_000  # a larger log is sampled by user, so that memory stays bounded
 
@@ -76,14 +75,14 @@ def score_held_out(
     parsed = (
         (n, reader.log(chunk)) for n, chunk in chunks_of(sources, reader.require_log, "Scoring")
     )
-    sample = Sample(config)
+    sample = UserSample(config)
     for source, summary, rows, columns in mapped(score, parsed, threads):
         for period, delivery in summary:
             found[source, period] += delivery
         sample.add(rows, columns)
     if not sample.read:
         raise DataError(f"{names(sources)} has no rows to evaluate on.")
-    ledger = Ledger(under("ledger", scorer.snapshot.arrays))
+    ledger = IngestionIndex(under("ledger", scorer.snapshot.arrays))
     _refuse_learned(config, ledger, sources, found)
     today = scorer.encoder.notes.get("today", -np.inf)
     late = sum(
@@ -95,7 +94,7 @@ def score_held_out(
     return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read, late=late)
 
 
-class Sample:
+class UserSample:
     """Keeps all rows of a share of the users, and lowers the share as rows pile up."""
 
     def __init__(self, config: Config) -> None:
@@ -127,7 +126,7 @@ def _newness(scorer: Scorer, rows: Rows) -> Rows:
 
 def _refuse_learned(
     config: Config,
-    ledger: Ledger,
+    ledger: IngestionIndex,
     sources: Sequence[Source],
     found: dict[tuple[int, int], Delivery],
 ) -> None:

@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from hedgerank.errors import ConfigError, DataError, RefusedError
+from hedgerank.core.errors import ConfigError, DataError, RefusedError
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from hedgerank.results import Chart, Report, Section
+from hedgerank.core.results import Chart, Report, Section
 from hedgerank.scoring.scorer import Scorer
 
 _NEAR_UNIQUE = 0.5  # distinct values for each row

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from hedgerank.evaluation import metrics
+from hedgerank.core import metrics
+from hedgerank.core.arrays import Array, count
+from hedgerank.core.keys import MISSING, combine
+from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.logs.keys import MISSING, combine
-from hedgerank.logs.rows import Array, count
-from hedgerank.results import Chart, Section
 
 _NOTES = {
     "auc": "AUC needs both classes",

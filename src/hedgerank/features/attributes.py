@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerank.features.vocabulary import UNKNOWN, Vocabulary
-from hedgerank.logs.keys import MISSING
-from hedgerank.logs.rows import Array, Rows, grown, is_absent, nested, under, widen
+from hedgerank.core.arrays import Array, Rows, grown, is_absent, nested, under, widen
+from hedgerank.core.keys import MISSING, UNKNOWN
+from hedgerank.features.vocabulary import Vocabulary
 
 _NEVER = np.iinfo(np.int64).min
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows, count, nested, under
+from hedgerank.core.keys import MISSING, UNKNOWN, Keys, combine
+from hedgerank.core.links import to_link
+from hedgerank.core.periods import local_days
 from hedgerank.features.attributes import Attributes
-from hedgerank.features.calendar import Calendar
-from hedgerank.features.history import History
 from hedgerank.features.layout import FACTS, POSITIONS, Layout
 from hedgerank.features.parsing import CREATED, Parser
 from hedgerank.features.scaling import Scaler
-from hedgerank.features.vocabulary import UNKNOWN, Vocabulary
-from hedgerank.links import to_link
-from hedgerank.logs.keys import MISSING, Keys, combine
-from hedgerank.logs.periods import local_days
-from hedgerank.logs.rows import Array, Rows, count, nested, under
+from hedgerank.features.vocabulary import Vocabulary
+from hedgerank.state.calendar import Calendar
+from hedgerank.state.counters import Counters
 
 _LARGEST_LABEL = 1e18  # leaves float32 room to add up many
 
@@ -41,7 +41,9 @@ class Encoder:
         fields = [*self._keyed, *features.tags]
         self.vocabulary = Vocabulary(fields, features.max_ids, under("vocabulary", saved))
         self._scaler = Scaler(len(features.numeric), saved.get("scales"))
-        self._history = History([config.kinds[t] for t in layout.labelled], under("history", saved))
+        self._history = Counters(
+            [config.kinds[t] for t in layout.labelled], under("history", saved)
+        )
         self._calendar = Calendar(config.activity, under("calendar", saved))
         self._ids = {role: self._keyed.index(name) for role, name in config.log.ids.items()}
         self.attributes = {

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.core.arrays import Array, Rows
 
 FACTS = ("user.active_days", "item.views", "item.age", "activity")
 POSITIONS = 100  # later positions share the last one's bias

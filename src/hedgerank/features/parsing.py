@@ -8,11 +8,11 @@ import polars as pl
 
 from hedgerank.config import Config
 from hedgerank.config.signal import Domain, LogColumn
-from hedgerank.errors import ConfigError, DataError
-from hedgerank.logs.chunks import NO_TIME, Chunk
-from hedgerank.logs.keys import MISSING, Keys, keys_of
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.logs.sources import Source
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.errors import ConfigError, DataError
+from hedgerank.core.keys import MISSING, Keys, keys_of
+from hedgerank.io.chunks import NO_TIME, Chunk
+from hedgerank.io.sources import Source
 
 if TYPE_CHECKING:
     from hedgerank.features.text import TextEncoder

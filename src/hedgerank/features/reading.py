@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.errors import DataError
-from hedgerank.logs.chunks import Chunk
-from hedgerank.logs.periods import periods_of
-from hedgerank.logs.rows import Array, Rows, count
-from hedgerank.logs.sources import Source, open_sources
-from hedgerank.progress import progress
+from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.errors import DataError
+from hedgerank.core.periods import periods_of
+from hedgerank.core.progress import progress
+from hedgerank.io.chunks import Chunk
+from hedgerank.io.sources import Source, open_sources
 
 
 def open_log(config: Config, data: Any) -> list[Source]:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerank.errors import DataError
+from hedgerank.core.arrays import Array, Rows, absent_like
+from hedgerank.core.errors import DataError
+from hedgerank.core.keys import keys_of_columns, keys_of_values, text_of
 from hedgerank.features.parsing import LARGEST, Parser, outside, tag_matrix
-from hedgerank.logs.chunks import parse_number, split_tags
-from hedgerank.logs.keys import keys_of_columns, keys_of_values, text_of
-from hedgerank.logs.layout import loose
-from hedgerank.logs.rows import Array, Rows, absent_like
-from hedgerank.logs.sources import open_sources
+from hedgerank.io.chunks import parse_number, split_tags
+from hedgerank.io.header import loose
+from hedgerank.io.sources import open_sources
 
 _LEFT_OUT = object()
 

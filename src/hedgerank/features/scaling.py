@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
 
 BOUND = 8
 _FIT_ROWS = 32_768

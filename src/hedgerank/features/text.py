@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerank.errors import ConfigError, ModelError
+from hedgerank.core.errors import ConfigError, ModelError
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers' model of that name, in ONNX
 CACHED_TEXTS = 100_000

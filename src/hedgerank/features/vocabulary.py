@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerank.logs.keys import Keys, keys_of_values
-from hedgerank.logs.rows import Array, Rows, grown
+from hedgerank.core.arrays import Array, Rows, grown
+from hedgerank.core.keys import UNKNOWN, Keys, keys_of_values
 
-UNKNOWN = 0  # the slot of every id that has none; its row stays zero in every table
 _FREE = -1
 _EVICTED_SHARE = 0.1  # of the cap, at least: each eviction rebuilds the index
 
@@ -129,15 +128,3 @@ class Vocabulary:
             self._index[places[empty]] = slots[empty]
             lost = self._index[places] != slots
             slots, places = slots[lost], places[lost] + 1
-
-
-def distinct(slots: Array, scratch: Array) -> tuple[Array, Array]:
-    """`np.unique(slots, return_inverse=True)` in no order and linear time.
-
-    `scratch` is any int32 array with an entry for every slot.
-    """
-    positions = np.arange(len(slots), dtype=np.int32)
-    scratch[slots] = positions
-    unique = slots.compress(scratch.take(slots) == positions)
-    scratch[unique] = positions[: len(unique)]
-    return unique, scratch.take(slots).astype(np.int64)

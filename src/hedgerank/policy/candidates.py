@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerank.links import Kind
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.links import Kind
 
 Scores = NDArray[np.float64]
 Mask = NDArray[np.bool_]

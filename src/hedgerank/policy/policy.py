@@ -9,14 +9,14 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from hedgerank.links import Kind
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.links import Kind
+from hedgerank.core.schema import Settings, Table, read_settings
 from hedgerank.policy.candidates import Candidates, Mask, Scores, places_in_runs
 from hedgerank.policy.step import Step
 from hedgerank.policy.steps import step_from
 from hedgerank.policy.steps.limit import Limit, within_limits
 from hedgerank.policy.when import holds, needs_number
-from hedgerank.schema import Settings, Table, read_settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from hedgerank.core.schema import Table
 from hedgerank.policy.candidates import Candidates, Mask, Scores
 from hedgerank.policy.when import Condition, needs_number
-from hedgerank.schema import Table
 
 
 class Step(Table):

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import PlainValidator, SerializeAsAny, model_validator
 
-from hedgerank.logs.keys import keys_of_values
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.keys import keys_of_values
+from hedgerank.core.schema import Table
 from hedgerank.policy.candidates import Candidates, Mask
-from hedgerank.schema import Table
 
 
 class Range(Table):

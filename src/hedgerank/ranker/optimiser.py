@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from hedgerank.ranker.team import ALONE, Team
+from hedgerank.ranker.group import ALONE, ProcessGroup
 
 
 class Adam(nn.Module):
@@ -49,7 +49,7 @@ class Adam(nn.Module):
         slope: Tensor | None = None,
         inputs: Sequence[Tensor] = (),
         *,
-        team: Team = ALONE,
+        group: ProcessGroup = ALONE,
     ) -> Sequence[Tensor]:
         """Descend a loss, or an output given the loss's `slope` in it.
 
@@ -58,7 +58,7 @@ class Adam(nn.Module):
         sources = [*self._weights, *inputs]
         gradients = torch.autograd.grad(output, sources, slope, materialize_grads=True)
         flat = torch.cat([each.reshape(-1) for each in gradients[: len(self._weights)]])
-        self._descend(team.mean(flat))
+        self._descend(group.mean(flat))
         return gradients[len(self._weights) :]
 
     def _descend(self, gradient: Tensor) -> None:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows, count, take
 from hedgerank.features.layout import POSITIONS, Layout
-from hedgerank.logs.rows import Array, Rows, count, take
 from hedgerank.ranker.cross import DeepCross
-from hedgerank.ranker.heads import Targets
+from hedgerank.ranker.embeddings import SparseTable
+from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.ranker.table import SparseTable
-from hedgerank.ranker.team import ALONE, Team
+from hedgerank.ranker.targets import Targets
 from hedgerank.ranker.whitening import Whitening
 
 _HALVED_FROM = 1024  # rows in a step, from which bfloat16 pays on a processor that has it
@@ -71,24 +71,26 @@ class Ranker(nn.Module):
             outputs = outputs + bias.index_select(0, position)
         return self.targets(outputs)
 
-    def learn(self, batch: Rows, batch_size: int, horizon: float, team: Team = ALONE) -> Tensor:
+    def learn(
+        self, batch: Rows, batch_size: int, horizon: float, group: ProcessGroup = ALONE
+    ) -> Tensor:
         """One pass over impressions. Returns each row's links from just before it was learned."""
         rows = {name: batch[name] for name in _READS}
         rows["labels"] = np.where(self.built_in, rows["labels"], np.float32("nan"))
         self.targets.centre(rows["labels"], rows["weight"])
         self._count_positions(rows["position"])
         starts = range(0, max(1, count(rows) - batch_size // 2), batch_size)
-        team = team.for_steps(min(batch_size, count(rows)))
+        group = group.for_steps(min(batch_size, count(rows)))
         with self.optimiser.learning(horizon):
             steps = pairwise([*starts, count(rows)])
-            links = [self._step(take(rows, team.share(*span)), team) for span in steps]
-        return team.assemble(torch.cat(links))
+            links = [self._step(take(rows, group.share(*span)), group) for span in steps]
+        return group.assemble(torch.cat(links))
 
     def _count_positions(self, position: Array) -> None:
         counts = np.bincount(position, minlength=1 + POSITIONS)
         self.position_share.add_(torch.from_numpy(counts).to(self.position_share))
 
-    def _step(self, rows: Rows, team: Team) -> Tensor:
+    def _step(self, rows: Rows, group: ProcessGroup) -> Tensor:
         numbers, position, labels, weight = (
             torch.from_numpy(rows[name]).to(self.device)
             for name in ("numbers", "position", "labels", "weight")
@@ -105,7 +107,7 @@ class Ranker(nn.Module):
             hidden = self.body(self.body.cross(inputs.requires_grad_()))
         links = self._predict(hidden.float(), numbers, position)
         slope = self.targets.slope(links, labels, weight)
-        (gradient,) = self.optimiser.step(links, slope, [inputs], team=team)
+        (gradient,) = self.optimiser.step(links, slope, [inputs], group=group)
         gradient = embedded.copy_(gradient[:, :split].unflatten(1, embedded.shape[1:]))
-        self.table.step(rows, gradient, transform=self.whitening(gradient, team), team=team)
+        self.table.step(rows, gradient, transform=self.whitening(gradient, group), group=group)
         return links.detach()

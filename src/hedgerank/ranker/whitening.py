@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hedgerank.ranker.team import ALONE, Team
+from hedgerank.ranker.group import ALONE, ProcessGroup
 
 _EVERY = 16  # steps between estimates
 _FLOOR = 0.005  # of a field's total variance: no direction is amplified more than about 14 times
@@ -24,15 +24,15 @@ class Whitening(nn.Module):
         self.transform = nn.Buffer(identity.clone())
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
-    def forward(self, gradient: Tensor, team: Team = ALONE) -> Tensor:
+    def forward(self, gradient: Tensor, group: ProcessGroup = ALONE) -> Tensor:
         """Note [n, fields, dimension] gradients, and give each field's matrix for them."""
         if int(self.steps.add_(1)) % _EVERY == 1 and gradient.numel():
-            self._estimate(gradient.transpose(0, 1), team)
+            self._estimate(gradient.transpose(0, 1), group)
         return self.transform
 
-    def _estimate(self, by_field: Tensor, team: Team) -> None:
-        products = team.mean(by_field.mT @ by_field)
-        rows = team.size * float(team.mean(torch.tensor(float(by_field.shape[1]))))
+    def _estimate(self, by_field: Tensor, group: ProcessGroup) -> None:
+        products = group.mean(by_field.mT @ by_field)
+        rows = group.size * float(group.mean(torch.tensor(float(by_field.shape[1]))))
         trace = products.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
         recent = max(min(0.3, rows / _MEMORY_ROWS), _EVERY / (int(self.steps) + _EVERY))
         self.covariance.lerp_(torch.where(trace > 0, products / trace, self.covariance), recent)

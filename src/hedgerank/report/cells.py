@@ -14,16 +14,16 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
-class Column:
+class DisplayColumn:
     name: str
     cells: list[str]
     numeric: bool
 
 
-def columns_of(table: pl.DataFrame) -> list[Column]:
+def columns_of(table: pl.DataFrame) -> list[DisplayColumn]:
     """The table as text, less any column of text that says nothing (such as unused notes)."""
     columns = [
-        Column(printable(series.name), [cell(v) for v in series], series.dtype.is_numeric())
+        DisplayColumn(printable(series.name), [cell(v) for v in series], series.dtype.is_numeric())
         for series in table
     ]
     return [column for column in columns if column.numeric or any(column.cells)]

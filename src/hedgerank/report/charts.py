@@ -16,8 +16,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hedgerank.core.results import Chart
 from hedgerank.report.cells import cell, printable
-from hedgerank.results import Chart
 
 # Told apart under the common colour blindnesses; markers and dashes repeat the distinction.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#b4569a", "#b57f00", "#3b97cc", "#333333", "#7a5195")

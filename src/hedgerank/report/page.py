@@ -5,10 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from hedgerank.errors import ConfigError
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.results import Report
 from hedgerank.report.cells import columns_of, heading, printable
 from hedgerank.report.charts import draw
-from hedgerank.results import Report
 
 MOST_ROWS = 500
 

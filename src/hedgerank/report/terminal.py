@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hedgerank.report.cells import Column, columns_of, heading, printable
-from hedgerank.results import Report
+from hedgerank.core.results import Report
+from hedgerank.report.cells import DisplayColumn, columns_of, heading, printable
 
 MOST_ROWS = 60
 WIDEST_TEXT = 24
@@ -53,28 +53,28 @@ def _show_table(name: str, table: pl.DataFrame, console: Console) -> None:
     console.print(_bullets(" ", notes, style="dim"))
 
 
-def _footnoted(columns: list[Column]) -> tuple[list[Column], list[str]]:
+def _footnoted(columns: list[DisplayColumn]) -> tuple[list[DisplayColumn], list[str]]:
     """Move the sentences of a `note` column below the table, leaving their numbers."""
     note = next((column for column in columns if column.name == "note"), None)
     if note is None:
         return columns, []
     distinct = dict.fromkeys(cell for cell in note.cells if cell)
     marks = {sentence: f"({place})" for place, sentence in enumerate(distinct, 1)}
-    marked = Column("note", [marks.get(cell, "") for cell in note.cells], numeric=False)
+    marked = DisplayColumn("note", [marks.get(cell, "") for cell in note.cells], numeric=False)
     return (
         [marked if column is note else column for column in columns],
         [f"{mark} {sentence}" for sentence, mark in marks.items()],
     )
 
 
-def _blocks(columns: list[Column], width: int) -> Iterator[list[Column]]:
+def _blocks(columns: list[DisplayColumn], width: int) -> Iterator[list[DisplayColumn]]:
     """Cut a wide table into blocks that fit, each repeating the columns that name the rows."""
     labels = columns[:1]
     for column in columns[1:]:
         if column.numeric or _span([*labels, column]) > width * 2 // 3:
             break
         labels.append(column)
-    block: list[Column] = []
+    block: list[DisplayColumn] = []
     for column in columns[len(labels) :]:
         if block and _span([*labels, *block, column]) > width:
             yield labels + block
@@ -83,16 +83,16 @@ def _blocks(columns: list[Column], width: int) -> Iterator[list[Column]]:
     yield labels + block
 
 
-def _span(columns: list[Column]) -> int:
+def _span(columns: list[DisplayColumn]) -> int:
     return sum(_width(column) + GAP for column in columns) - GAP
 
 
-def _width(column: Column) -> int:
+def _width(column: DisplayColumn) -> int:
     widest = max(map(cell_len, [column.name, *column.cells]))
     return widest if column.numeric else min(widest, WIDEST_TEXT)
 
 
-def _drawn(columns: list[Column]) -> Table:
+def _drawn(columns: list[DisplayColumn]) -> Table:
     table = Table(
         box=box.SIMPLE_HEAD,
         show_edge=False,

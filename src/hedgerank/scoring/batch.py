@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.errors import DataError
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.errors import DataError
+from hedgerank.core.keys import combine
+from hedgerank.core.parallel import ahead, mapped
 from hedgerank.features.reading import chunks_of
-from hedgerank.logs.chunks import Chunk
-from hedgerank.logs.keys import combine
-from hedgerank.logs.layout import loose
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.logs.sources import Source
-from hedgerank.parallel import ahead, mapped
+from hedgerank.io.chunks import Chunk
+from hedgerank.io.header import loose
+from hedgerank.io.sources import Source
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.scorer import Scored, Scorer
 from hedgerank.scoring.sorting import Piece, grouped, merged

@@ -1,6 +1,6 @@
 """A model as an ONNX graph, plain arrays and a description of how to feed the one from the others.
 
-History and activity are worked out here for every id, so whoever scores only looks them up.
+Counters and activity are worked out here for every id, so whoever scores only looks them up.
 """
 
 import json
@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from hedgerank.errors import ConfigError
-from hedgerank.features.calendar import Calendar
-from hedgerank.features.history import History
+from hedgerank.core.arrays import Array, Rows, under
+from hedgerank.core.errors import ConfigError
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.scaling import BOUND
-from hedgerank.logs.rows import Array, Rows, under
 from hedgerank.scoring.scorer import Scorer
+from hedgerank.state.calendar import Calendar
+from hedgerank.state.counters import Counters
 
 DESCRIPTION = "inputs.json"
 
@@ -146,7 +146,7 @@ class _Describer:
     def _history(self) -> tuple[dict[str, Described], Described | None]:
         layout, item = self.encoder.layout, self.config.log.item
         kinds = [self.config.kinds[task] for task in layout.labelled]
-        history = History(kinds, under("history", self.saved))
+        history = Counters(kinds, under("history", self.saved))
         values = np.empty((history.width, 1, len(self._slots)), np.float32)
         views = history.features(self._slots[None], values)[0]
         arrays = [self._save("lookup", row) for row in values[:, 0]]  # all keys share the slots

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerank.errors import ConfigError, RefusedError
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.features.requests import Request
-from hedgerank.logs.rows import Array, Rows
 from hedgerank.policy.policy import Flips, Policy, Ranking
 from hedgerank.scoring.scorer import Scored, Scorer
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows, count, fingerprints, under
+from hedgerank.core.keys import uniform
+from hedgerank.core.links import from_link
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.layout import FACTS, gather
-from hedgerank.links import from_link
-from hedgerank.logs.keys import uniform
-from hedgerank.logs.rows import Array, Rows, count, fingerprints, under
 from hedgerank.scoring.runtime import open_session
-from hedgerank.store.snapshot import Snapshot
+from hedgerank.scoring.snapshot import Snapshot
 
 _ENCODED = 8192  # rows at a time, so that the work stays in the cache
 _RUN = 512

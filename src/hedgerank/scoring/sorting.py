@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from hedgerank.logs.rows import Array, Rows, concat, count, take
-from hedgerank.logs.text import as_written
+from hedgerank.core.arrays import Array, Rows, concat, count, take
+from hedgerank.io.strings import as_written
 
 PIECE_ROWS = 262_144  # about as many are sorted, or given back, at a time
 _HELD = 4  # an input of no more pieces stays in memory, which is faster

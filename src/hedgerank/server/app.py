@@ -19,18 +19,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from hedgerank.core.errors import DataError
 from hedgerank.decisions.journal import Journal
 from hedgerank.decisions.segments import DECISION, FEEDBACK, SECOND, Entry, key_of
-from hedgerank.errors import DataError
-from hedgerank.server.chance import record
-from hedgerank.server.live import Live, Served
+from hedgerank.scoring.snapshot import sync
+from hedgerank.server.deployment import Deployment, Served
 from hedgerank.server.metrics import Metrics
 from hedgerank.server.openapi import document
 from hedgerank.server.options import Options
 from hedgerank.server.protocol import Problem, Receipt
+from hedgerank.server.randomisation import record
 from hedgerank.server.recent import RecentRequests
 from hedgerank.server.watcher import Watcher
-from hedgerank.store.snapshot import sync
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -103,7 +103,7 @@ class Worker:
         served = live.rank(body, self._rng)
         return _json(served.reply, background=BackgroundTask(self._note, live, served, now))
 
-    async def _note(self, live: Live, served: Served, now: float) -> None:
+    async def _note(self, live: Deployment, served: Served, now: float) -> None:
         """Once the answer is on its way."""
         if self._journal:
             entry = _entry(DECISION, now, live, served.reply.id, record(live, served).encoded())
@@ -158,7 +158,7 @@ async def _body(request: Request, limit: int) -> bytes:
     raise HTTPException(413, f"The body is over {limit:,} bytes. {advice}")
 
 
-def _entry(kind: int, now: float, live: Live, name: str | int, payload: bytes) -> Entry:
+def _entry(kind: int, now: float, live: Deployment, name: str | int, payload: bytes) -> Entry:
     wait = round(live.serving.wait_minutes * 60 * SECOND)
     return Entry(kind, int(now * SECOND), wait, key_of(str(name)), payload)
 

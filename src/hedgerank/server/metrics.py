@@ -16,8 +16,8 @@ from prometheus_client import (
     multiprocess,
 )
 
-from hedgerank.features.vocabulary import UNKNOWN
-from hedgerank.server.live import Live, Served
+from hedgerank.core.keys import UNKNOWN
+from hedgerank.server.deployment import Deployment, Served
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 5)
 _METRICS: dict[str, tuple[Any, list[str], str]] = {
@@ -76,7 +76,7 @@ class Metrics:
         self.get("requests", path, status).inc()
         self.get("request_seconds", path).observe(seconds)
 
-    def loaded(self, live: Live, refused: bool) -> None:
+    def loaded(self, live: Deployment, refused: bool) -> None:
         """Note what serves now."""
         self.get("reload_refused").set(refused)
         self.get("model", live.version).set(1)
@@ -89,7 +89,7 @@ class Metrics:
         self.get("log_lost").inc(records)
         self.get("log_failing").set(records > 0)
 
-    def ranked(self, live: Live, served: Served) -> None:
+    def ranked(self, live: Deployment, served: Served) -> None:
         """Note what the model and the policy made of a request."""
         if not (answer := served.answer):
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from hedgerank.server.live import Live
+from hedgerank.server.deployment import Deployment
 from hedgerank.server.protocol import Problem, RankAnswer, Receipt
 
 _REFUSALS = {
@@ -15,7 +15,7 @@ _REFUSALS = {
 }
 
 
-def document(live: Live, *, secured: bool) -> dict[str, Any]:
+def document(live: Deployment, *, secured: bool) -> dict[str, Any]:
     """The API as it is for this model: its features, labels and limits."""
     types = [live.protocol.rank_type, RankAnswer, live.protocol.feedback_type, Receipt, Problem]
     (rank, ranked, feedback, receipt, problem), schemas = msgspec.json.schema_components(

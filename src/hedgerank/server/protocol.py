@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import LogColumn
+from hedgerank.core.errors import DataError
 from hedgerank.decisions.files import OWN, REWARD, inputs_of
-from hedgerank.errors import DataError
 from hedgerank.features.parsing import Parser
 
 MOST_IN_A_LIST = 1000

@@ -18,15 +18,15 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from hedgerank.core.errors import ConfigError
 from hedgerank.decisions.journal import prepare
 from hedgerank.decisions.segments import IN_MODEL, Place
-from hedgerank.errors import ConfigError
+from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.server import recent
-from hedgerank.server.live import Live, check_tables
+from hedgerank.server.deployment import Deployment, check_tables
 from hedgerank.server.options import Options
 from hedgerank.server.watcher import read_policy_file
-from hedgerank.store.folder import Folder
 
 _MEMORY = Path("/dev/shm")  # where a full disk cannot break a memory-mapped counter
 _LOGGING: dict[str, Any] = {
@@ -70,7 +70,7 @@ def serve(
     _check(host, port, workers, token)
     folder, file = Path(model).expanduser(), Path(policy) if policy else None
     settings = read_policy_file(file)
-    check_tables(Live(Scorer(Folder(folder).load()), settings, str(file)).scorer)
+    check_tables(Deployment(Scorer(Folder(folder).load()), settings, str(file)).scorer)
     logged = (
         (folder / IN_MODEL if log else None) if isinstance(log, bool) else Path(log).expanduser()
     )

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError, suggest
-from hedgerank.schema import read_settings
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.schema import read_settings
+from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.scorer import Scorer
-from hedgerank.server.live import Live, check_tables
-from hedgerank.store.folder import Folder
-from hedgerank.store.snapshot import Snapshot
+from hedgerank.scoring.snapshot import Snapshot
+from hedgerank.server.deployment import Deployment, check_tables
 
 logger = logging.getLogger("hedgerank")
 
@@ -42,7 +42,7 @@ class Watcher:
         model: Path,
         policy: Path | None,
         first_settings: Mapping[str, Any],
-        changed: Callable[[Live, bool], None],
+        changed: Callable[[Deployment, bool], None],
     ) -> None:
         """`changed` is told what serves after each attempt, and whether anything was refused."""
         self._folder, self._policy, self._changed = Folder(model), policy, changed
@@ -95,10 +95,12 @@ class Watcher:
         policies = [settings] if read in (None, settings) else [read, settings]
         scorers = filter(None, chain((attempt(_scorer, path) for path in versions), [old]))
         where = str(self._policy)
-        lives = (attempt(Live, scorer, each, where) for scorer in scorers for each in policies)
+        lives = (
+            attempt(Deployment, scorer, each, where) for scorer in scorers for each in policies
+        )
         if not (live := next(filter(None, lives), None)):
             raise next(iter(faults.values()))
-        self.live: Live = live
+        self.live: Deployment = live
         self._changed(live, bool(faults))
         for fault in faults:
             logger.error("Refused: %s", fault)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows
 from hedgerank.features.layout import Layout
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.ranker import Ranker
-from hedgerank.ranker.table import SparseTable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Period:
     sample: Rows | None  # a capped random batch of its impressions
     rng: np.random.Generator  # this signal's own; torch's generator is seeded for it too
     view: Callable[[Rows], View]  # any batch, through the weights as they are now
-    honest: View | None  # of `sample`, by the model as it stood before the period
+    prequential: View | None  # of `sample`, by the model as it stood before the period
     candidates: Rows | None = None  # for `calibrate`: a capped batch of logged candidates
     last: bool = False  # for `calibrate`: this `fit` or `update` ends with it
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from hedgerank.features.vocabulary import UNKNOWN
-from hedgerank.logs.rows import Array, Rows, concat, count, take
+from hedgerank.core.arrays import Array, Rows, concat, count, take
+from hedgerank.core.keys import UNKNOWN
 
 _MOST_BYTES = 1 << 28
 

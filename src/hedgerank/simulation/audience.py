@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from hedgerank.simulation.chance import Array, Chance, Traits, extended, sigmoid
+from hedgerank.simulation.draws import Array, Chance, Traits, extended, sigmoid
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.simulation.audience import DAY_MS, midnight
-from hedgerank.simulation.chance import Array, Chance, Traits, extended, zipf
+from hedgerank.simulation.draws import Array, Chance, Traits, extended, zipf
 from hedgerank.simulation.world import named
 
 REGIONS = ("north", "south", "east", "west", "central", "islands")
@@ -21,7 +21,7 @@ MEDIAN_LENGTH_MS = np.array([12_000, 30_000, 75_000])  # by format
 LATENT = 4
 
 
-class Catalogue:
+class Inventory:
     """Everything that is fixed about a video or a viewer once it exists."""
 
     def __init__(self, chance: Chance, *, authors: int, personal_length_effect: float) -> None:

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError, HedgerankError, RefusedError
+from hedgerank.core.errors import ConfigError, HedgerankError, RefusedError
+from hedgerank.core.progress import progress
+from hedgerank.core.results import Report
+from hedgerank.core.schema import Settings
 from hedgerank.model import Model, fit
-from hedgerank.progress import progress
-from hedgerank.results import Report
-from hedgerank.schema import Settings
 from hedgerank.simulation.audience import midnight
-from hedgerank.simulation.experiment import Arm, Experiment
+from hedgerank.simulation.experiment import Experiment, SimulatedArm
 from hedgerank.simulation.measures import Measures, Tallies
 from hedgerank.simulation.outcome import Outcome
 from hedgerank.simulation.world import World
@@ -74,21 +74,21 @@ class _Run:
             raise ConfigError(f"measures: {error}") from None
         self._warmed: dict[str, Model] = {}
 
-    def all_arms(self, arms: dict[str, Arm]) -> dict[str, Tallies]:
+    def all_arms(self, arms: dict[str, SimulatedArm]) -> dict[str, Tallies]:
         """Each arm's sums: for each user, or for the whole world if there are several seeds."""
         found, control = {}, next(iter(arms.values()))
         for name, arm in arms.items():
             try:
                 world, log = self._live(arm)
             except HedgerankError as error:
-                raise type(error)(f'Arm "{name}", seed {self.seed}: {error}') from error
+                raise type(error)(f'SimulatedArm "{name}", seed {self.seed}: {error}') from error
             tallies = self.measures.tally(world, log, self._measured(world, control))
             if self.plan.seeds > 1:
                 tallies = {key: sums.sum(axis=2, keepdims=True) for key, sums in tallies.items()}
             found[name] = tallies
         return found
 
-    def _live(self, arm: Arm) -> tuple[World, pl.DataFrame]:
+    def _live(self, arm: SimulatedArm) -> tuple[World, pl.DataFrame]:
         world, logs = self.world.copy(), [self.log.clear()]
         model = Model(self._warm_model(arm.config).scorer.snapshot)
         for day in range(1, self.plan.days + 1):
@@ -124,7 +124,7 @@ class _Run:
             )
         return self._warmed[key]
 
-    def _measured(self, world: World, control: Arm) -> pl.Series:
+    def _measured(self, world: World, control: SimulatedArm) -> pl.Series:
         """Everyone, or those of one activity at the start, before any arm could change it."""
         users = world.users()["user_id"]
         if not self.plan.activity:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from hedgerank.errors import ConfigError
-from hedgerank.logs.writing import write_table
+from hedgerank.core.errors import ConfigError
+from hedgerank.core.progress import progress
+from hedgerank.core.results import Report, Section
+from hedgerank.io.writing import write_table
 from hedgerank.model import fit
-from hedgerank.progress import progress
 from hedgerank.report.page import write_page
-from hedgerank.results import Report, Section
 from hedgerank.simulation.closed_loop import simulate
 from hedgerank.simulation.search import SearchPage
 from hedgerank.simulation.video import VideoPlatform

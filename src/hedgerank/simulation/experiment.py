@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, create_model, model_validator
 
 from hedgerank.config import Config
-from hedgerank.errors import ConfigError, suggest
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.schema import Settings, Table, read_settings
 from hedgerank.policy.policy import Policy
-from hedgerank.schema import Settings, Table, read_settings
 from hedgerank.simulation.surfaces import SURFACES, Surface
 from hedgerank.simulation.world import World
 
@@ -64,7 +64,7 @@ class Sweep(Table):
 
 
 @dataclass(frozen=True)
-class Arm:
+class SimulatedArm:
     """An arm, ready to run."""
 
     config: Config
@@ -106,11 +106,11 @@ class Experiment(Table):
         """The world on its first day."""
         return self.surface.kind(**self.options, seed=seed)
 
-    def ready_arms(self) -> dict[str, Arm]:
+    def ready_arms(self) -> dict[str, SimulatedArm]:
         """Each arm's checked config and policy, with a sweep written out as arms."""
         base, _ = read_settings(self.base or _HERE / "models" / f"{self.world}.toml", "config")
         base = _merged(base | {"log": self.surface.roles}, self.model)
-        arms: dict[str, Arm] = {}
+        arms: dict[str, SimulatedArm] = {}
         for name, arm in self.arms.items():
             config = Config.parse(_merged(base, arm.model), f'The model of arm "{name}"')
             try:
@@ -121,7 +121,9 @@ class Experiment(Table):
                         label: Policy.parse(self.sweep.applied(policies[name], value), "sweep")
                         for label, value in self.sweep.arms.items()
                     }
-                arms |= {label: Arm(config, config.adopt(p)) for label, p in policies.items()}
+                arms |= {
+                    label: SimulatedArm(config, config.adopt(p)) for label, p in policies.items()
+                }
             except ConfigError as error:
                 raise ConfigError(f'Arm "{name}": {error}') from None
         return arms

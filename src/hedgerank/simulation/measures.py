@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from hedgerank.errors import ConfigError, suggest
-from hedgerank.evaluation.ab import Plan
-from hedgerank.evaluation.ab.ledger import Floats, running_totals
-from hedgerank.evaluation.ab.metrics import HLT7, MEASURES, Metric, Summed, parse_metrics
-from hedgerank.evaluation.ab.quantities import DERIVED, Sums
-from hedgerank.evaluation.ab.rows import Reader
-from hedgerank.logs.keys import keys_of
-from hedgerank.logs.sources import Source, open_sources
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.keys import keys_of
+from hedgerank.experiments import Design
+from hedgerank.experiments.definitions import HLT7, MEASURES, Metric, Summed, parse_metrics
+from hedgerank.experiments.exposures import ExposureReader
+from hedgerank.experiments.quantities import DERIVED, Sums
+from hedgerank.experiments.totals import Floats, running_totals
+from hedgerank.io.sources import Source, open_sources
 from hedgerank.simulation.audience import DAY_MS, midnight
 from hedgerank.simulation.experiment import Experiment
 from hedgerank.simulation.world import World
@@ -92,13 +92,15 @@ def _source(events: pl.DataFrame) -> Source:
 
 
 def _running(
-    source: Source, plan: Plan, metrics: Mapping[str, Metric], ids: pl.Series, days: Sequence[int]
+    source: Source, plan: Design, metrics: Mapping[str, Metric], ids: pl.Series, days: Sequence[int]
 ) -> Tallies:
     wanted = {term for metric in metrics.values() for term in metric.terms}
     derived = [kind(plan) for kind in DERIVED if wanted.intersection(kind.gives)]
     collectors = [Sums(plan, list(metrics.values())), *derived]
     any_rows = False
-    for rows in Reader([source], plan).read(spec for each in collectors for spec in each.specs):
+    for rows in ExposureReader([source], plan).read(
+        spec for each in collectors for spec in each.specs
+    ):
         for collector in collectors:
             collector.add(rows)
         any_rows = True

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from hedgerank.results import Chart, Report, Section
+from hedgerank.core.results import Chart, Report, Section
 from hedgerank.simulation.experiment import Experiment, Sweep
 from hedgerank.simulation.measures import Measures, Tallies
 from hedgerank.simulation.paired import Lift, lift, ratio_of_lifts

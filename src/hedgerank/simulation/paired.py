@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hedgerank.evaluation.ab.efficiency import fieller
-from hedgerank.evaluation.ab.ledger import Floats
+from hedgerank.experiments.lift_ratios import fieller
+from hedgerank.experiments.totals import Floats
 
 ALPHA = 0.05
 _ROUNDING = 1e-12

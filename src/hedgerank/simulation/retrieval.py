@@ -3,8 +3,8 @@
 import numpy as np
 
 from hedgerank.simulation.audience import DAY_MS, midnight
-from hedgerank.simulation.catalogue import CATEGORIES, Catalogue
-from hedgerank.simulation.chance import Array, Chance
+from hedgerank.simulation.catalogue import CATEGORIES, Inventory
+from hedgerank.simulation.draws import Array, Chance
 
 SOURCES = ("popular", "interest", "fresh")
 POPULAR, INTEREST, FRESH = range(3)
@@ -16,7 +16,7 @@ class Retrieval:
     A draw depends on its request and hand alone, so no candidate list needs to be stored.
     """
 
-    def __init__(self, catalogue: Catalogue, chance: Chance, *, day: int, hands: int) -> None:
+    def __init__(self, catalogue: Inventory, chance: Chance, *, day: int, hands: int) -> None:
         videos, rng = catalogue.videos, chance.generator("retrieval", day)
         age = (midnight(day) - videos["created_ms"]) / DAY_MS
         maturity = age / (age + 7)

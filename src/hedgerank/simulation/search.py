@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from hedgerank.simulation.chance import Array, Traits, extended
-from hedgerank.simulation.checks import check_range, codes, refuse, repeated, whole
+from hedgerank.simulation.draws import Array, Traits, extended
 from hedgerank.simulation.shopping import (
     INTENTS,
     LAYOUTS,
@@ -14,6 +13,7 @@ from hedgerank.simulation.shopping import (
     WIDGETS,
     Shopping,
 )
+from hedgerank.simulation.validation import check_range, codes, refuse, repeated, whole
 from hedgerank.simulation.world import World, named
 
 PER_SLOT = len(WIDGETS) // SLOTS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerank.simulation.chance import Array, Traits, sigmoid, zipf
+from hedgerank.simulation.draws import Array, Traits, sigmoid, zipf
 
 PRICES = {
     "headphones": 60,

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import polars as pl
 
-from hedgerank.evaluation.ab import Plan
+from hedgerank.experiments import Design
 from hedgerank.model import Model
 from hedgerank.policy.policy import Policy
-from hedgerank.simulation.chance import Chance
+from hedgerank.simulation.draws import Chance
 from hedgerank.simulation.search import SearchPage
 from hedgerank.simulation.shopping import SLOTS
 from hedgerank.simulation.video import VideoPlatform
@@ -19,7 +19,7 @@ from hedgerank.simulation.world import World
 W = TypeVar("W", bound=World)
 
 _ROLES = {"time": "time_ms", "user": "user_id", "request": "request_id"}
-_PLAN = Plan(arm="arm", control="arm", unit="user_id", time="time_ms")
+_PLAN = Design(arm="arm", control="arm", unit="user_id", time="time_ms")
 
 
 class Surface(ABC, Generic[W]):
@@ -27,7 +27,7 @@ class Surface(ABC, Generic[W]):
 
     kind: type[W]
     roles: ClassVar[dict[str, str]]  # the [log] of every model
-    plan: ClassVar[Plan]  # which columns of `events` the built-in measures read
+    plan: ClassVar[Design]  # which columns of `events` the built-in measures read
     measures: ClassVar[dict[str, str]]  # further measures, written as metrics of `ab`
     usual: ClassVar[list[str]]  # those reported unless the experiment says otherwise
 

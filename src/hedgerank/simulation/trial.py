@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hedgerank.errors import ConfigError, suggest
-from hedgerank.simulation.checks import check_range
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.simulation.validation import check_range
 
 REWARDS = ("binary", "revenue")
 

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from hedgerank.simulation.audience import midnight
-from hedgerank.simulation.catalogue import Catalogue
-from hedgerank.simulation.chance import Chance
-from hedgerank.simulation.checks import check_range, codes, refuse, repeated, whole
+from hedgerank.simulation.catalogue import Inventory
+from hedgerank.simulation.draws import Chance
 from hedgerank.simulation.retrieval import POPULAR, SOURCES, Retrieval
+from hedgerank.simulation.validation import check_range, codes, refuse, repeated, whole
 from hedgerank.simulation.viewing import Viewing
 from hedgerank.simulation.world import World, named
 
@@ -41,7 +41,7 @@ class VideoPlatform(World):
         self._candidates, self.top, self._shuffled = candidates, top, shuffled
         self._first_items = items
         self._new_items = round(items / 50) if new_items_per_day is None else new_items_per_day
-        self._catalogue = Catalogue(
+        self._catalogue = Inventory(
             Chance(seed), authors=max(1, items // 8), personal_length_effect=personal_length_effect
         )
         super().__init__(

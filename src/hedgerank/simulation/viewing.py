@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hedgerank.simulation.catalogue import Catalogue
-from hedgerank.simulation.chance import Array, Chance, sigmoid
+from hedgerank.simulation.catalogue import Inventory
+from hedgerank.simulation.draws import Array, Chance, sigmoid
 
 SKIP_SECONDS = 3
 LOOPS = 3
@@ -16,7 +16,7 @@ class Viewing:
     """The chances of a batch of impressions. Times are in seconds."""
 
     def __init__(
-        self, catalogue: Catalogue, *, user: Array, video: Array, position: Array, source: Array
+        self, catalogue: Inventory, *, user: Array, video: Array, position: Array, source: Array
     ) -> None:
         viewers, videos = catalogue.viewers, catalogue.videos
         form, react, stay = videos["format"][video], viewers["react"][user], viewers["stay"][user]

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from hedgerank.errors import ConfigError, RefusedError, suggest
+from hedgerank.core.errors import ConfigError, RefusedError, suggest
 from hedgerank.simulation.audience import MAX_USERS, Audience, midnight
-from hedgerank.simulation.chance import Array, Chance
-from hedgerank.simulation.checks import check_range, refuse, whole
+from hedgerank.simulation.draws import Array, Chance
+from hedgerank.simulation.validation import check_range, refuse, whole
 
 FILE_FORMATS = ("csv", "parquet")
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.logs.rows import Rows, take
-from hedgerank.logs.spool import Spool
-from hedgerank.training.plan import Stretch
+from hedgerank.core.arrays import Rows, take
+from hedgerank.io.spool import Spool
+from hedgerank.training.schedule import Stretch
 
 _CHUNK_ROWS = 65_536
 

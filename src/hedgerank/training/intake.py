@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from hedgerank.errors import DataError, RefusedError
-from hedgerank.features.ledger import Delivery, Ledger, deliveries
+from hedgerank.core.arrays import Rows, count
+from hedgerank.core.errors import DataError, RefusedError
+from hedgerank.core.parallel import ahead
+from hedgerank.core.periods import name_of
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import chunks_of, names, row_periods
-from hedgerank.logs.chunks import NEW, Chunk
-from hedgerank.logs.periods import name_of
-from hedgerank.logs.rows import Rows, count
-from hedgerank.logs.sources import Source
-from hedgerank.logs.spool import Spool
-from hedgerank.parallel import ahead
+from hedgerank.io.chunks import NEW, Chunk
+from hedgerank.io.sources import Source
+from hedgerank.io.spool import Spool
+from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
 
 Redelivered = Literal["refuse", "skip", "learn"]
 
@@ -31,7 +31,7 @@ class Intake:
 
     parser: Parser
     spool: Spool
-    ledger: Ledger
+    ledger: IngestionIndex
     threads: int
     skipped: int = 0
     late: int = 0
@@ -117,7 +117,7 @@ class Intake:
         for (_, period), delivery in found.items():
             totals[period] += delivery
         copies: Counter[tuple[int, int, int]] = Counter()
-        together = Ledger()  # what these sources have given so far; the largest come first
+        together = IngestionIndex()  # what these sources have given so far; the largest come first
         for (source, period), delivery in sorted(found.items(), key=lambda each: -each[1].rows):
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
             known = ledger.has(period, delivery) or ledger.has(period, totals[period])
@@ -141,7 +141,7 @@ class Intake:
         for period, delivery in new:
             ledger.add(period, delivery)
 
-    def _repetition(self, period: int, delivery: Delivery, together: Ledger) -> str | None:
+    def _repetition(self, period: int, delivery: Delivery, together: IngestionIndex) -> str | None:
         log = self.parser.config.log
         what = f"its rows for {name_of(period, log.period)}" if log.time else "its rows"
         if share := self.ledger.overlap(period, delivery):

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.parallel import ahead
+from hedgerank.core.progress import progress
 from hedgerank.features.encoder import Encoder
-from hedgerank.logs.rows import Array, Rows, count, take
-from hedgerank.parallel import ahead
-from hedgerank.progress import progress
-from hedgerank.ranker.team import ALONE, Team
+from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.signals.base import Period
 from hedgerank.training.feed import Feed
 from hedgerank.training.monitor import Record, collapse, describe, measure, refusal
 from hedgerank.training.network import Network, seeded
-from hedgerank.training.plan import Stretch
+from hedgerank.training.schedule import Stretch
 
 _AVERAGED_SHARE = 0.25  # of a period's steps
 
 
-class Piece(NamedTuple):
+class EncodedChunk(NamedTuple):
     """A chunk of a period, encoded. After the last comes one with the candidates, or None."""
 
     batch: Rows | None
@@ -39,9 +39,9 @@ class Loop:
     network: Network
     feed: Feed
     records: list[Record]  # one for each period so far; `run` adds to it
-    guarded: bool  # refuse a period whose honest metrics collapse
+    guarded: bool  # refuse a period whose prequential metrics collapse
     threads: int
-    team: Team = ALONE  # shares the ranker's steps
+    group: ProcessGroup = ALONE  # shares the ranker's steps
 
     def run(self, stretches: Sequence[Stretch]) -> None:
         """Learn the stretches in order."""
@@ -61,7 +61,7 @@ class Loop:
             finally:
                 pieces.close()
 
-    def _encode(self, number: int, stretch: Stretch) -> Iterator[Piece]:
+    def _encode(self, number: int, stretch: Stretch) -> Iterator[EncodedChunk]:
         encoder, candidates = self.encoder, None
         today = encoder.notes.get("today")
         if stretch.days:
@@ -73,13 +73,17 @@ class Loop:
                 candidates = encoder.encode(encoder.complete(rows))
             else:
                 batch, evicted = encoder.learn(rows, number)
-                yield Piece(batch, encoder.vocabulary.size, evicted)
+                yield EncodedChunk(batch, encoder.vocabulary.size, evicted)
         if stretch.rows:
             encoder.close(stretch.next_day if today is None else max(today, stretch.next_day))
-        yield Piece(candidates, encoder.vocabulary.size, np.zeros(0, np.int64), closes=True)
+        yield EncodedChunk(candidates, encoder.vocabulary.size, np.zeros(0, np.int64), closes=True)
 
     def _learn(
-        self, number: int, stretch: Stretch, pieces: Iterator[Piece], tick: Callable[[int], None]
+        self,
+        number: int,
+        stretch: Stretch,
+        pieces: Iterator[EncodedChunk],
+        tick: Callable[[int], None],
     ) -> None:
         periods: dict[str, Period] = {}
         for index, piece in enumerate(pieces):
@@ -98,14 +102,14 @@ class Loop:
     def _predict(self, number: int, stretch: Stretch, first: Rows | None) -> dict[str, Period]:
         """Predict a sample of the period before it is learned. Returns each signal's `Period`."""
         network, config = self.network, self.encoder.config
-        sample = honest = None
+        sample = prequential = None
         if first and first["@impression"].any():
             sample = take(_impressions(first), slice(config.training.sample_rows))
             with seeded(config.training.seed, number):
-                honest = network.view(sample) if network.signals else None
+                prequential = network.view(sample) if network.signals else None
         record: Record = {"period": stretch.name, "rows": stretch.rows, "tasks": {}}
         if sample and self.records:
-            links = honest.links if honest else network.links(sample)
+            links = prequential.links if prequential else network.links(sample)
             record["tasks"] = measure(config, sample, links.cpu().numpy())
             record |= describe(config, network.layout, sample)
         if self.guarded and (fault := collapse(config.kinds, record, self.records)):
@@ -123,7 +127,7 @@ class Loop:
                 sample=sample,
                 rng=np.random.default_rng([config.training.seed, number, *name.encode()]),
                 view=network.view,
-                honest=honest,
+                prequential=prequential,
             )
             for name in network.signals
         }
@@ -135,7 +139,7 @@ class Loop:
         if ranker and shown.any():
             horizon = max(1, _AVERAGED_SHARE * stretch.rows / stretch.batch_size)
             passes = [
-                ranker.learn(_impressions(batch), stretch.batch_size, horizon, self.team)
+                ranker.learn(_impressions(batch), stretch.batch_size, horizon, self.group)
                 for _ in range(stretch.passes)
             ]
             links[shown] = np.where(ranker.built_in, passes[0].cpu().numpy(), links[shown])

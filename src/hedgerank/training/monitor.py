@@ -1,4 +1,4 @@
-"""Honest metrics for each period, and the check that they have not collapsed."""
+"""Prequential metrics for each period, and the check that they have not collapsed."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.errors import RefusedError
-from hedgerank.evaluation import metrics
+from hedgerank.core import metrics
+from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.errors import RefusedError
+from hedgerank.core.links import Kind, from_link
 from hedgerank.features.layout import Layout
-from hedgerank.links import Kind, from_link
-from hedgerank.logs.rows import Array, Rows, count
-from hedgerank.training.plan import Stretch
+from hedgerank.training.schedule import Stretch
 
 Record = dict[str, Any]
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows, blocks, count, nested, under
+from hedgerank.core.links import from_link
 from hedgerank.features.layout import FACTS, Layout
-from hedgerank.links import from_link
-from hedgerank.logs.rows import Array, Rows, blocks, count, nested, under
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.ranker import Ranker
-from hedgerank.ranker.table import SparseTable
 from hedgerank.signals.base import Context, Signal, View
 
 _BLOCK = 2048  # rows whose activations fit in the cache

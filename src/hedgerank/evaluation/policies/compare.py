@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.errors import ConfigError, DataError, RefusedError
+from hedgerank.core.keys import MISSING, keys_of
+from hedgerank.core.parallel import mapped
+from hedgerank.core.results import Section
 from hedgerank.decisions.lessons import bookmarks_in
-from hedgerank.errors import ConfigError, DataError, RefusedError
 from hedgerank.evaluation.held_out import HeldOut
 from hedgerank.evaluation.policies.exposure import Exposure, categories
 from hedgerank.evaluation.policies.lists import MOST_PAIRS, Catalogue, from_files, own_lists
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.policies.reward import TITLE, Places
-from hedgerank.evaluation.policies.served import REQUEST, Served
+from hedgerank.evaluation.policies.served import REQUEST, ServedLog
 from hedgerank.features.reading import open_rows
-from hedgerank.logs.keys import MISSING, keys_of
-from hedgerank.logs.rows import Array, Rows, count, take
-from hedgerank.logs.sources import Source, open_sources
-from hedgerank.parallel import mapped
-from hedgerank.results import Section
+from hedgerank.io.sources import Source, open_sources
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.scoring.sorting import Piece, grouped
 
@@ -101,7 +101,7 @@ class Comparison:
         if self._given or self.plan.propensity:
             raise ConfigError("The server's log has its own candidates and propensities.")
         with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
-            served = Served(self._parser, self.plan.reward_source(self._config), Path(scratch))
+            served = ServedLog(self._parser, self.plan.reward_source(self._config), Path(scratch))
             log = served.read(folders, bookmarks_in(self._scorer.snapshot.arrays))
             if not count(log):
                 raise RefusedError(" ".join(["No request can be ranked again.", *served.notes]))

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.policies.lists import find
 from hedgerank.evaluation.policies.plan import OWN, Plan
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.results import Chart, Section
 
 _AGES = np.array([2, 7, 30])  # in days
 _CATEGORIES = 12

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hedgerank.errors import DataError, RefusedError
+from hedgerank.core.arrays import Array, Rows, concat, count, fingerprints, take
+from hedgerank.core.errors import DataError, RefusedError
+from hedgerank.core.keys import MISSING, mix
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import chunks_of, names
-from hedgerank.logs.keys import MISSING, mix
-from hedgerank.logs.rows import Array, Rows, concat, count, fingerprints, take
-from hedgerank.logs.sources import CHUNK_ROWS, Source
+from hedgerank.io.sources import CHUNK_ROWS, Source
 
 MOST_PAIRS = 50_000_000  # of a request and an item of a catalogue; beyond it, users are sampled
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 from hedgerank.config import Config
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import LogColumn
-from hedgerank.errors import ConfigError, suggest
-from hedgerank.logs.sources import Source
+from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.schema import Settings, read_settings
+from hedgerank.io.sources import Source
 from hedgerank.policy.policy import Policy
-from hedgerank.schema import Settings, read_settings
 from hedgerank.scoring.ranking import Decider, check_top
 from hedgerank.scoring.scorer import Scorer
 

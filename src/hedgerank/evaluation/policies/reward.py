@@ -14,14 +14,14 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.errors import DataError, RefusedError
+from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.errors import DataError, RefusedError
+from hedgerank.core.keys import MISSING, combine
+from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.off_policy import ESTIMATORS, Estimate, PolicyValue, policy_value
 from hedgerank.evaluation.policies.lists import find
 from hedgerank.evaluation.policies.plan import LOGGED, OWN, Plan
-from hedgerank.logs.keys import MISSING, combine
-from hedgerank.logs.rows import Array, Rows, count, take
 from hedgerank.policy.policy import Ranking
-from hedgerank.results import Chart, Section
 
 TITLE = "What each policy would earn"
 _TEXT = {"note": pl.String}

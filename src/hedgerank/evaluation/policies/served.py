@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config.signal import LogColumn
+from hedgerank.core.arrays import Rows, concat
+from hedgerank.core.errors import DataError, suggest
+from hedgerank.core.keys import keys_of_values
 from hedgerank.decisions.files import inputs_of
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
-from hedgerank.errors import DataError, suggest
-from hedgerank.evaluation.held_out import Sample
+from hedgerank.evaluation.held_out import UserSample
 from hedgerank.features.parsing import Parser
-from hedgerank.logs.chunks import NEW
-from hedgerank.logs.keys import keys_of_values
-from hedgerank.logs.rows import Rows, concat
-from hedgerank.logs.sources import open_sources
+from hedgerank.io.chunks import NEW
+from hedgerank.io.sources import open_sources
 
 REQUEST = "@list"
 _NOTES = {
@@ -31,7 +31,7 @@ _NOTES = {
 }
 
 
-class Served:
+class ServedLog:
     """Every returned item of an answered request is a place; one that was not seen earned 0."""
 
     def __init__(self, parser: Parser, reward: str | None, scratch: Path) -> None:
@@ -40,7 +40,7 @@ class Served:
         self._features = frozenset(map(parser.column, parser.types))
         self._candidates: defaultdict[frozenset[str], list[Fields]] = defaultdict(list)
         self._places: list[tuple[Any, ...]] = []
-        self._sample, self._tally = Sample(parser.config), Counter[str]()
+        self._sample, self._tally = UserSample(parser.config), Counter[str]()
         self._requests = self._held = 0
         self._reported: set[str] = set()  # the fields that feedback gave for any item
         self.files: list[Path] = []

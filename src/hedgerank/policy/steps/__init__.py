@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, get_args
 
-from hedgerank.errors import suggest
+from hedgerank.core.errors import suggest
 from hedgerank.policy.step import Step
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from hedgerank.links import from_link, to_link
+from hedgerank.core.links import from_link, to_link
 from hedgerank.policy.candidates import Candidates, Scores
 from hedgerank.policy.estimators import Estimator
 from hedgerank.policy.step import Step

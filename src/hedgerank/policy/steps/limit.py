@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from hedgerank.logs.keys import MISSING
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.keys import MISSING
 from hedgerank.policy.candidates import Candidates, Mask
 from hedgerank.policy.step import Step
 

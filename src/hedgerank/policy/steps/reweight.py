@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from hedgerank.links import from_link, to_link
+from hedgerank.core.links import from_link, to_link
 from hedgerank.policy.candidates import Candidates, Scores
 from hedgerank.policy.step import Step
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from hedgerank.evaluation.metrics import quantile_edges
-from hedgerank.links import from_link
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
+from hedgerank.core.links import from_link
+from hedgerank.core.metrics import quantile_edges
 
 
 def bucket_edges(values: Array, buckets: int = 10) -> Array:

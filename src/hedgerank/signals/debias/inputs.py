@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.debias import Debias
+from hedgerank.core.arrays import Array, Rows, blocks, concat, count, take
 from hedgerank.features.layout import FACTS, POSITIONS
-from hedgerank.logs.rows import Array, Rows, blocks, concat, count, take
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.ranker.table import SparseTable
 from hedgerank.signals.base import Context, Period, View
 from hedgerank.signals.debias.branch import Branch
 
@@ -17,7 +17,7 @@ _ENOUGH = 500  # rows to tell the level of the scores from
 _RATE, _EMBEDDING_RATE = 0.003, 0.1
 
 
-class Inputs(nn.Module):
+class BranchInputs(nn.Module):
     """The given features of a branch, and the prediction that it describes."""
 
     types: dict[str, type]  # of the columns that `remember` gives
@@ -57,7 +57,7 @@ class Inputs(nn.Module):
         return torch.cat(parts, 1)
 
 
-class Borrowed(Inputs):
+class Borrowed(BranchInputs):
     """For a built-in task. Kept rows are scored again, since the ranker moves on."""
 
     def __init__(self, section: Debias, context: Context) -> None:
@@ -105,7 +105,7 @@ class Borrowed(Inputs):
         return links[:, self.task] - links[0, self.task]
 
 
-class Own(Inputs):
+class Own(BranchInputs):
     """For a logged score. Embeddings learn from every row, through a network used for that alone.
 
     A row is kept with its embeddings from just before they learned it. Later ones would know the

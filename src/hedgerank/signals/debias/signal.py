@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hedgerank.links import from_link
-from hedgerank.logs.rows import Array, Rows, count, take
+from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.links import from_link
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.debias.branch import Branch
 from hedgerank.signals.debias.fitting import fit

@@ -5,7 +5,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from hedgerank.logs.rows import Rows
+from hedgerank.core.arrays import Rows
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.ranker import Ranker
 from hedgerank.signals.base import View

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hedgerank.logs.rows import Array
-from hedgerank.signals.uncertainty.residuals import Groups
+from hedgerank.core.arrays import Array
+from hedgerank.signals.uncertainty.residuals import Repeats
 
 _EDGES = np.geomspace(1e-3, 1e5, 47)  # of the bins of I
 _RATES = np.geomspace(1e-3, 1e2, 61)  # the values of b that are tried
@@ -32,7 +32,7 @@ class Evidence(nn.Module):
         a, b, c = self.curves[:, 0:1], self.curves[:, 1:2], self.curves[:, 2:3]
         return (a / b) / (1 / b + seen) + c
 
-    def learn(self, groups: Sequence[Groups], seen: Array, kept: float) -> None:
+    def learn(self, groups: Sequence[Repeats], seen: Array, kept: float) -> None:
         """Add a period's groups. `seen` is I as [roles, n]; older pairs keep a share `kept`."""
         for role, group in enumerate(groups):
             if not len(group):

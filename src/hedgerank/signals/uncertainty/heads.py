@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hedgerank.logs.rows import Rows, take
+from hedgerank.core.arrays import Rows, take
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.ranker.table import SparseTable
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 
 _UNITS = 8  # hidden, for each of the two heads
@@ -21,8 +21,8 @@ _LEVELS, _LEVEL_ROWS = torch.linspace(-9, 9, 37), 16_384
 class Heads(nn.Module):
     """Two small networks on [x, h, p], side by side so that they share their matrix products.
 
-    The critic (Zou et al., 2026) is q exp(f(x, h, p)), fitted by squared error to honest squared
-    errors. It starts at the label's own noise q, and learns where the errors depart from that.
+    The critic (Zou et al., 2026) is q exp(f(x, h, p)), fitted by squared error to prequential
+    squared errors. It starts at the label's own noise q, and learns where they depart from that.
     """
 
     def __init__(

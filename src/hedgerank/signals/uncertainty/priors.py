@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hedgerank.links import Kind
+from hedgerank.core.links import Kind
 
 _LEAST_RATIO = 0.02  # rows far unlike the item's earlier ones could otherwise get a chance below 0
 _EXTREME = 1e6

@@ -1,4 +1,4 @@
-"""Errors of honest predictions, and what the rows of one id have in common.
+"""Errors of prequential predictions, and what the rows of one id have in common.
 
 A row has a score r = y − p and a Fisher information q on the link scale. If its link is off by e,
 then r ≈ q e + noise. The noise of two rows is independent, so their product estimates q q′ e².
@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hedgerank.links import Kind
-from hedgerank.logs.rows import Array, fingerprints
+from hedgerank.core.arrays import Array, fingerprints
+from hedgerank.core.links import Kind
 
 _WILDEST = 30
 _LARGEST = 1e6  # in the task's unit, so that float32 can hold fourth powers
@@ -29,11 +29,11 @@ def unit_of(kind: Kind, labels: Array, means: Array) -> float:
         return 1.0
     if labels.min() == labels.max():
         return 0.0
-    variance = np.square(_tamed(labels, means)).mean()
+    variance = np.square(_winsorised(labels, means)).mean()
     return float(variance**0.5 if kind == "real" else variance / means.mean(dtype=np.float64))
 
 
-def _tamed(labels: Array, means: Array) -> Array:
+def _winsorised(labels: Array, means: Array) -> Array:
     """y − p, cut off so that one absurd label cannot decide a fit, while a rare purchase can."""
     errors, gaps = labels.astype(np.float64) - means, np.abs(labels - np.median(labels))
     reach = _WILDEST * np.quantile(gaps[gaps > 0], 0.9, method="lower") if gaps.any() else np.inf
@@ -70,17 +70,17 @@ class Residuals:
         if kind == "binary":
             score, noise = labels - means, q
         else:
-            score = (_tamed(labels, means) / unit).clip(-_LARGEST, _LARGEST)
+            score = (_winsorised(labels, means) / unit).clip(-_LARGEST, _LARGEST)
             noise = score**2
         spread = (weight**2 * noise).sum()
         return cls(score, q, weight * ((weight * q).sum() / spread if spread else 1))
 
-    def by(self, ids: Array) -> "Groups":
+    def by(self, ids: Array) -> "Repeats":
         """The rows grouped by id. Rows whose id is 0 belong to no group."""
-        return Groups(ids, self.score * self.weight, self.information * self.weight)
+        return Repeats(ids, self.score * self.weight, self.information * self.weight)
 
 
-class Groups:
+class Repeats:
     """The ids that have several rows, with N = (Σr)² − Σr² and D = (Σq)² − Σq² for each.
 
     N / D estimates the squared error on the link scale that an id's rows share.

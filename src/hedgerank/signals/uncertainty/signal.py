@@ -5,15 +5,15 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
+from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.links import from_link
 from hedgerank.features.layout import FACTS
-from hedgerank.links import from_link
-from hedgerank.logs.rows import Array, Rows, count
 from hedgerank.policy.estimators import BASELINES, flag_of
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble
-from hedgerank.signals.uncertainty.recent import RecentRows
-from hedgerank.signals.uncertainty.task import Estimates
-from hedgerank.signals.uncertainty.thresholds import Thresholds
+from hedgerank.signals.uncertainty.calibration_rows import CalibrationRows
+from hedgerank.signals.uncertainty.task import TaskUncertainty
+from hedgerank.signals.uncertainty.thresholds import RiskThresholds
 
 _ACTIVITY = FACTS.index("activity")
 
@@ -31,14 +31,14 @@ class UncertaintySignal(Signal):
         config, ranker = context.config, context.ranker
         assert config.uncertainty is not None
         self.section = section = config.uncertainty
-        self.tasks: dict[str, tuple[Estimates, Thresholds]] = {}
+        self.tasks: dict[str, tuple[TaskUncertainty, RiskThresholds]] = {}
         for task in section.tasks_in(config):
-            estimates = Estimates(name, task, section, context)
-            thresholds = Thresholds(len(section.estimators), section.quantile, section.within)
+            estimates = TaskUncertainty(name, task, section, context)
+            thresholds = RiskThresholds(len(section.estimators), section.quantile, section.within)
             self.tasks[task] = estimates, thresholds.to(context.device)
             self.add_module(f"task:{task}", nn.ModuleList(self.tasks[task]))
             self.tables |= {f"{task}.{key}": table for key, table in estimates.tables.items()}
-        self.recent = RecentRows(
+        self.recent = CalibrationRows(
             [each.seen_name for each, _ in self.tasks.values() if each.evidence]
         )
         self.baselines = nn.ModuleDict()
@@ -48,9 +48,9 @@ class UncertaintySignal(Signal):
             self.baselines["dropout"] = Dropout(ranker)
 
     def observe(self, period: Period) -> None:
-        if period.number > 1 and period.sample and period.honest:
+        if period.number > 1 and period.sample and period.prequential:
             for estimates, _ in self.tasks.values():
-                estimates.observe(period.sample, period.honest)
+                estimates.observe(period.sample, period.prequential)
 
     def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
         for estimates, _ in self.tasks.values():
@@ -65,8 +65,8 @@ class UncertaintySignal(Signal):
     def calibrate(self, period: Period) -> None:
         growth = {each.seen_name: each.close() for each, _ in self.tasks.values()}
         rows = self.recent.read()
-        if period.number > 1 and period.sample and period.honest:
-            rows = self.recent.take_in(period.sample, period.honest, growth)
+        if period.number > 1 and period.sample and period.prequential:
+            rows = self.recent.take_in(period.sample, period.prequential, growth)
         if period.last and period.rows and count(rows):  # no earlier thresholds are ever used
             self._calibrate(self.recent.view(rows, period.view))
         self.notes["tasks"] = {task: pair[0].summary() for task, pair in self.tasks.items()}

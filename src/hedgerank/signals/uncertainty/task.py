@@ -1,4 +1,4 @@
-"""The three estimates of one task, learned from its honest errors."""
+"""The three estimates of one task, learned from its prequential errors."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uncertainty import Uncertainty
-from hedgerank.links import from_link
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.ranker.table import SparseTable
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.links import from_link
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.signals.base import Context, View
 from hedgerank.signals.uncertainty.evidence import Evidence
 from hedgerank.signals.uncertainty.heads import Heads
@@ -22,7 +22,7 @@ _DIMENSION = 4  # of the embeddings that stand in for a built-in ranker's
 _FARTHEST = 8.0  # of a link from the usual one, as an input
 
 
-class Estimates(nn.Module):
+class TaskUncertainty(nn.Module):
     """The evidence estimate, the critic and the prior head."""
 
     def __init__(self, signal: str, task: str, section: Uncertainty, context: Context) -> None:
@@ -72,9 +72,9 @@ class Estimates(nn.Module):
             )
         return {name: values for name, values in estimates.items() if name in self._wanted}
 
-    def observe(self, sample: Rows, honest: View) -> None:
+    def observe(self, sample: Rows, prequential: View) -> None:
         """Learn from predictions that were made before their period was learned."""
-        rows, labels, _, means = self._labelled(sample, honest.links)
+        rows, labels, _, means = self._labelled(sample, prequential.links)
         if not len(rows) or not (unit := float(self.unit)):
             return
         ids, weight = sample["ids"][rows], sample["weight"][rows]
@@ -85,7 +85,7 @@ class Estimates(nn.Module):
         self.repeated.add_(torch.tensor([len(group) for group in groups]).to(self.repeated))
         kept = float(np.exp(-len(rows) / min(_MEMORY, int(self.rows) / 3)))
         if self.evidence:
-            self.evidence.learn(groups, self._seen(honest).cpu().numpy()[:, rows], kept)
+            self.evidence.learn(groups, self._seen(prequential).cpu().numpy()[:, rows], kept)
         if self.heads:
             before = groups[-1].earlier() if groups else np.zeros((2, len(rows)))
             columns = {
@@ -97,9 +97,9 @@ class Estimates(nn.Module):
                 "information_before": before[1],
                 "weight": weight,
             }
-            chosen = slice(None) if len(rows) == len(honest.links) else rows
+            chosen = slice(None) if len(rows) == len(prequential.links) else rows
             table = self.tables.get("embedded")
-            inputs = [values[chosen] for values in self._inputs(honest)]
+            inputs = [values[chosen] for values in self._inputs(prequential)]
             targets = {name: torch.from_numpy(c).to(self.unit) for name, c in columns.items()}
             self.heads.settle(inputs, targets, kept)
             slots = {name: sample[name][chosen] for name in ("slots", "tags")}

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hedgerank.logs.rows import Array
+from hedgerank.core.arrays import Array
 
 _ABOVE = 2  # a cell that would have fewer rows above its threshold borrows a wider cell's
 
 
-class Thresholds(nn.Module):
+class RiskThresholds(nn.Module):
     """A threshold for each estimator, activity level and decile of the prediction."""
 
     def __init__(self, estimators: int, quantile: float, within: Collection[str]) -> None:

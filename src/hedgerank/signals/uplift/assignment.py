@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hedgerank.errors import DataError
-from hedgerank.signals.uplift.arrays import keys
+from hedgerank.core.errors import DataError
+from hedgerank.signals.uplift.arguments import keys
 from hedgerank.signals.uplift.evidence import arms
 
 FALSE_ALARM = 1e-6  # the most that a sound log risks in one check of its assignment

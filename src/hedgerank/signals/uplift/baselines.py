@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerank.errors import ConfigError
-from hedgerank.signals.uplift.arrays import Flags, Floats, Groups, numbers
+from hedgerank.core.errors import ConfigError
+from hedgerank.signals.uplift.arguments import Flags, Floats, Groups, numbers
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,8 +19,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerank.errors import ConfigError, DataError, suggest
-from hedgerank.signals.uplift.arrays import Flags, Floats, Groups, check_alpha, numbers
+from hedgerank.core.errors import ConfigError, DataError, suggest
+from hedgerank.signals.uplift.arguments import Flags, Floats, Groups, check_alpha, numbers
 from hedgerank.signals.uplift.baselines import Thresholds
 
 Variant = Literal["1-alpha", "1-beta", "M-alpha", "M-beta", "F-alpha", "F-beta"]

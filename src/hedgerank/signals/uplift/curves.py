@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hedgerank.signals.uplift.arrays import Floats, Groups, Indices, check_alpha, numbers
+from hedgerank.signals.uplift.arguments import Floats, Groups, Indices, check_alpha, numbers
 from hedgerank.signals.uplift.evidence import Evidence
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from hedgerank.config import Config
 from hedgerank.config.uplift import Uplift
+from hedgerank.core.arrays import Rows, blocks, count
 from hedgerank.features.layout import Layout, Selection
-from hedgerank.logs.rows import Rows, blocks, count
 from hedgerank.signals.uplift.learners import Direct, Learner, TwoModel
-from hedgerank.signals.uplift.tower import BLOCK, Inputs
+from hedgerank.signals.uplift.tower import BLOCK, TowerInputs
 
 
 def features_of(uplift: Uplift, config: Config, layout: Layout) -> Selection:
@@ -55,7 +55,7 @@ class Estimator(nn.Module):
 
     def fit(self, trial: Rows, rng: np.random.Generator, *, effects: bool) -> None:
         """Learn from nothing. `trial` has `slots`, `tags` and the chosen `numbers` too."""
-        inputs = Inputs(trial, self.chosen, self.device)
+        inputs = TowerInputs(trial, self.chosen, self.device)
         for number, learner in enumerate(self._learners):
             resampled = rng.exponential(size=count(trial)) if number else 1
             weight = (trial["weight"] * resampled).astype(np.float32)

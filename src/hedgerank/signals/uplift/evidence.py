@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerank.errors import DataError
-from hedgerank.signals.uplift.arrays import Flags, Floats, Groups, Indices, numbers
+from hedgerank.core.errors import DataError
+from hedgerank.signals.uplift.arguments import Flags, Floats, Groups, Indices, numbers
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uplift import Uplift
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.links import Kind, to_link
 from hedgerank.features.layout import Selection
-from hedgerank.links import Kind, to_link
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.signals.uplift.tower import Goal, Inputs, Recipe, Tower
+from hedgerank.signals.uplift.tower import Goal, Recipe, Tower, TowerInputs
 
 _STEEPEST = 12.0  # on the link scale, from the mean reward: keeps every prediction finite
 _EDGE = 1e-6  # keeps a propensity from rounding to 0 or 1
@@ -46,7 +46,9 @@ class Learner(nn.Module):
         self.offset = nn.Buffer(torch.zeros(rewards, device=device))
         self.spread = nn.Buffer(torch.ones(rewards, device=device))
 
-    def fit(self, inputs: Inputs, trial: Rows, rng: np.random.Generator, *, effects: bool) -> None:
+    def fit(
+        self, inputs: TowerInputs, trial: Rows, rng: np.random.Generator, *, effects: bool
+    ) -> None:
         """Learn from nothing. Without `effects`, learn the reward alone and leave uplift at 0."""
         rewards = _tamed(trial["rewards"])
         links = [
@@ -70,7 +72,7 @@ class Learner(nn.Module):
 
     def _fit(
         self,
-        inputs: Inputs,
+        inputs: TowerInputs,
         trial: Mapping[str, Tensor],
         rng: np.random.Generator,
         *,
@@ -137,7 +139,7 @@ class Direct(Learner):
 
     def _fit(
         self,
-        inputs: Inputs,
+        inputs: TowerInputs,
         trial: Mapping[str, Tensor],
         rng: np.random.Generator,
         *,
@@ -178,7 +180,7 @@ class TwoModel(Learner):
 
     def _fit(
         self,
-        inputs: Inputs,
+        inputs: TowerInputs,
         trial: Mapping[str, Tensor],
         rng: np.random.Generator,
         *,

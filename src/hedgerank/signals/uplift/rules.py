@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from hedgerank.config.uplift import Uplift
-from hedgerank.logs.rows import Array, Rows
-from hedgerank.signals.uplift.arrays import Groups
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.signals.uplift.arguments import Groups
 from hedgerank.signals.uplift.baselines import average_reward
 from hedgerank.signals.uplift.certificate import certify
 from hedgerank.signals.uplift.conformal import Variant, coco

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uplift import NEVER
-from hedgerank.errors import ConfigError, DataError
-from hedgerank.features.vocabulary import UNKNOWN
-from hedgerank.logs.keys import MISSING, uniform
-from hedgerank.logs.rows import Array, Rows, count, take
-from hedgerank.ranker.table import SparseTable
+from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.errors import ConfigError, DataError
+from hedgerank.core.keys import MISSING, UNKNOWN, uniform
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.signals.base import Context, Period, Signal, View
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.estimator import Estimator, features_of
+from hedgerank.signals.uplift.leakage import check_features
 from hedgerank.signals.uplift.rules import Estimates, Ruling, set_rule
-from hedgerank.signals.uplift.telltales import check_features
 from hedgerank.signals.uplift.trials import group_names, trial_of
 from hedgerank.signals.window import Window
 

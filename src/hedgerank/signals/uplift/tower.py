@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.keys import UNKNOWN
 from hedgerank.features.layout import Selection, field_slots
-from hedgerank.features.vocabulary import UNKNOWN
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.ranker.table import SparseTable
 
 _FEWEST_SIGHTINGS = 20  # a rarer id cannot tell an effect from noise, and keeps a row of zeros
 _MOST_IDS = 20_000
@@ -22,7 +22,7 @@ _CHECKED = 10  # one row in so many decides when to stop
 BLOCK = 8192  # rows predicted at a time
 
 
-class Inputs:
+class TowerInputs:
     """The features of some rows, with their frequent ids numbered from 1 and all others 0."""
 
     def __init__(self, rows: Rows, chosen: Selection, device: torch.device) -> None:
@@ -111,7 +111,7 @@ class Tower(nn.Module):
         self.linear.weight[:, : self._embedded].uniform_(-0.5, 0.5)
         self.table.rows = np.zeros(self.table.rows.shape, np.float32)
 
-    def fit(self, inputs: Inputs, goal: Goal, rng: np.random.Generator) -> None:
+    def fit(self, inputs: TowerInputs, goal: Goal, rng: np.random.Generator) -> None:
         """Learn on, in passes, for as long as the error falls on some rows that are set aside."""
         rows = torch.from_numpy(rng.permutation(goal.rows)).to(self.device)
         checked, taught = rows.tensor_split([len(rows) // _CHECKED])
@@ -142,16 +142,16 @@ class Tower(nn.Module):
             weight.data = kept
         self.table.rows[inputs.slots] = embeddings.detach().T.cpu().numpy()
 
-    def predict(self, inputs: Inputs) -> Tensor:
+    def predict(self, inputs: TowerInputs) -> Tensor:
         """The outputs for all the rows."""
         rows = torch.arange(inputs.rows, device=self.device)
         return self._outputs(inputs, self._embeddings(inputs), rows)
 
-    def _embeddings(self, inputs: Inputs) -> Tensor:
+    def _embeddings(self, inputs: TowerInputs) -> Tensor:
         return torch.from_numpy(self.table.rows[inputs.slots].T.copy()).to(self.device)
 
     @torch.no_grad()
-    def _outputs(self, inputs: Inputs, embeddings: Tensor, rows: Tensor) -> Tensor:
+    def _outputs(self, inputs: TowerInputs, embeddings: Tensor, rows: Tensor) -> Tensor:
         return torch.cat([self(*inputs.read(embeddings, block)) for block in rows.split(BLOCK)])
 
     @torch.no_grad()

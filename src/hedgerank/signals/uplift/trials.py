@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config.uplift import Uplift
-from hedgerank.logs.keys import MISSING
-from hedgerank.logs.rows import Array, Rows
+from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.keys import MISSING
 
 _LARGEST = 1e12  # a reward is clipped to this, so that its square fits in a float32
 

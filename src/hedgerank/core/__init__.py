@@ -1,0 +1,1 @@
+"""Typed rows, keys, periods, links and errors. Imports nothing else of hedgerank."""

@@ -1,0 +1,1 @@
+"""How a debias branch does on held-out rows."""

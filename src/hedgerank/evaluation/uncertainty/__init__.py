@@ -1,0 +1,1 @@
+"""How the uncertainty estimates do on held-out rows."""

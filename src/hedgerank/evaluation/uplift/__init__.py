@@ -1,0 +1,1 @@
+"""How the uplift estimates and their rule do on held-out rows."""

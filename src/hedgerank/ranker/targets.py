@@ -1,0 +1,63 @@
+"""From a hidden layer to each task's prediction, and the slope of each task's loss."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerank.core.arrays import Array
+from hedgerank.core.links import Kind, to_link
+
+_RAREST = 0.1  # a binary label counts as having at least this spread
+_STEEPEST = 50  # in the label's standard deviations: one absurd label cannot wreck the weights
+
+
+class Targets(nn.Module):
+    """Puts outputs near 0 on each task's link scale, and says how far off they are.
+
+    Every loss is least at the label's mean: log loss, Poisson deviance and squared error. All
+    have the slope (prediction − label) on the link scale, which is divided by the label's spread
+    so that a rare outcome has its say in the shared layers.
+    """
+
+    def __init__(self, kinds: Sequence[Kind]) -> None:
+        super().__init__()
+        self.kinds = list(kinds)
+        self.offset = nn.Buffer(torch.zeros(len(kinds)))
+        self.scale = nn.Buffer(torch.ones(len(kinds)))
+        self.per_unit = nn.Buffer(torch.zeros(len(kinds)))  # 0 until the task has had labels
+
+    def centre(self, labels: Array, weight: Array) -> None:
+        """Fix each task's level and spread by the first [n, tasks] labels in which it varies."""
+        for task in np.flatnonzero(self.per_unit.cpu().numpy() == 0):
+            known = ~np.isnan(labels[:, task]) & (weight > 0)
+            values, kind = labels[known, task].astype(np.float64), self.kinds[task]
+            if not len(values) or (kind != "binary" and values.min() == values.max()):
+                continue
+            low, high = np.quantile(values, [0.01, 0.99])
+            if low < high:  # one absurd label must not set the scale for good
+                values = values.clip(low - 20 * (high - low), high + 20 * (high - low))
+            mean = np.average(values, weights=weight[known])
+            spread = np.sqrt(np.average((values - mean) ** 2, weights=weight[known]))
+            if kind == "binary":
+                mean = (mean * len(values) + 0.5) / (len(values) + 1)
+                spread = max(spread, _RAREST)
+            self.offset[task] = float(to_link(kind, mean))
+            self.scale[task] = float(spread) if kind == "real" else 1.0
+            self.per_unit[task] = float(0.5 / spread)
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        """[…, tasks] outputs as links."""
+        return torch.addcmul(self.offset, outputs, self.scale)
+
+    def slope(self, links: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        """The gradient in `links` of the mean loss. A missing label gives 0."""
+        means = links.detach().clone()
+        for task, kind in enumerate(self.kinds):
+            if kind == "binary":
+                means[..., task].sigmoid_()
+            elif kind == "amount":
+                means[..., task].clamp_(max=60).exp_()
+        errors = means.sub_(labels).mul_(self.per_unit).nan_to_num_(0).clamp_(-_STEEPEST, _STEEPEST)
+        return errors.mul_(weight[:, None] / len(weight)).div_(self.scale)

@@ -1,0 +1,1 @@
+"""What past events say about users and items: each part is read and updated by key."""

@@ -1,0 +1,79 @@
+"""On which days each user was active, and when each item first appeared."""
+
+import numpy as np
+
+from hedgerank.config.sections import Activity
+from hedgerank.core.arrays import Array, Rows, grown
+from hedgerank.core.keys import UNKNOWN
+
+_FAR = 1 << 30  # a first day is stored as this minus the day, so that 0 means "never"
+
+
+class Calendar:
+    """Days are counted from 1970 in the log's time zone.
+
+    A user's days are 64 bits, of which the lowest stands for the day on which they were last
+    brought up to date. `note` gathers a period's days out of sight; they count from `close` on.
+    """
+
+    def __init__(self, activity: Activity, saved: Rows | None = None) -> None:
+        self._activity = activity
+        self._bits = saved["bits"] if saved else np.zeros(1, np.uint64)
+        self._day = (
+            saved["day"] if saved else np.zeros(1, np.int32)
+        )  # a user's last; an item's first
+        self._span = saved["span"] if saved else np.array([_FAR, -_FAR])  # of the days recorded
+        self._pending = np.zeros(1, np.uint64)
+        self._touched: list[Array] = []
+        self._opened = self._span
+
+    def state(self, size: int) -> Rows:
+        """What to pass as `saved` to get this calendar again."""
+        return {"bits": self._bits[:size], "day": self._day[:size], "span": self._span}
+
+    def resize(self, size: int, evicted: Array) -> None:
+        """Follow the vocabulary."""
+        self._bits, self._day = grown(self._bits, size), grown(self._day, size)
+        self._pending = grown(self._pending, size)
+        self._bits[evicted] = self._day[evicted] = 0
+
+    def activity(self, users: Array, today: int) -> tuple[Array, Array, Array]:
+        """Active days in the window before today, their share of it, and whether that is high."""
+        window, (first, last) = self._activity.window, self._span.tolist()
+        last = max(last, today - 1)
+        covered = min(window, max(1, last - first + 1))
+        since = (last - self._day.take(users)).astype(np.uint64)
+        days = np.bitwise_count(self._bits.take(users) << since << np.uint64(64 - window))
+        return days, days / np.float32(covered), days >= self._activity.days * covered / window
+
+    def age(self, items: Array, today: int) -> Array:
+        """Days since each item's first impression; 0 for an item that has had none."""
+        return np.maximum(0, self._day.take(items) + (today - _FAR))
+
+    def open(self, first_day: int, last_day: int) -> None:
+        """Begin a period whose rows lie on these days."""
+        self._opened = np.array([min(self._span[0], first_day), max(self._span[1], last_day)])
+
+    def note(self, users: Array | None, items: Array | None, days: Array) -> None:
+        """Add impressions. Any dated beyond the days opened so far count as on the nearest."""
+        days = days.clip(*self._opened)
+        if items is not None:  # needs no hiding: a first day in this period still gives age 0
+            np.maximum.at(self._day, items, (_FAR - days).astype(np.int32))
+            self._day[UNKNOWN] = 0
+        if users is not None and len(users):
+            ago = self._opened[1] - days
+            for day in range(ago.min(), min(ago.max() + 1, 64)):
+                active = users[ago == day]
+                pending = self._pending[active]
+                self._touched.append(active[pending == 0])
+                self._pending[active] = pending | np.uint64(1 << day)
+
+    def close(self) -> None:
+        """Make the noted days count."""
+        self._span = self._opened
+        for users in self._touched:
+            since = (self._span[1] - self._day[users]).astype(np.uint64)
+            self._bits[users] = self._bits[users] << since | self._pending[users]
+            self._day[users], self._pending[users] = self._span[1], 0
+        self._bits[UNKNOWN] = self._day[UNKNOWN] = 0
+        self._touched = []

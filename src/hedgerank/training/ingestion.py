@@ -1,0 +1,128 @@
+"""Which rows a model has learned, without keeping them.
+
+Rows have no identity, so each delivery (one source's rows in one period) leaves a count and an
+order-independent digest, and each period a sketch: the smallest hashes of who saw what and when.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hedgerank.core.arrays import Array, Rows, fingerprints
+from hedgerank.core.keys import Keys
+from hedgerank.features.parsing import Parser
+
+_SKETCH = 4096
+_OLD_SKETCH = 256  # for all but the latest periods
+_LATEST = 90
+_ALL_BITS = (1 << 64) - 1
+
+
+@dataclass
+class Delivery:
+    """Some rows of one period."""
+
+    rows: int = 0
+    digest: int = 0
+    sketch: Keys = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+    def __add__(self, other: "Delivery") -> "Delivery":
+        sketch = np.sort(np.concatenate([self.sketch, other.sketch]))[:_SKETCH]
+        return Delivery(self.rows + other.rows, (self.digest + other.digest) & _ALL_BITS, sketch)
+
+    @property
+    def reach(self) -> np.uint64:
+        """The sketch holds every hash up to this one."""
+        return np.uint64(_ALL_BITS) if len(self.sketch) == self.rows else self.sketch[-1]
+
+
+def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int, Delivery]]:
+    """A chunk of a log, summed up by period."""
+    ids = list(parser.config.log.ids.values())
+    stable = [name for name in rows if rows[name].dtype.char not in "fS"]  # no text or vectors
+    own = [name for name in stable if name in parser.types and name not in parser.described]
+    identity = [*(ids if ids and "@time" in rows else own), *({"@time"} & set(rows))]
+    # Another export of the same rows may have dropped the milliseconds.
+    coarse = {"@time": rows["@time"] // 1000 * 1000} if "@time" in rows else {}
+    identities = fingerprints(rows | coarse, identity or stable)
+    digests = fingerprints(rows, stable)
+    order = np.argsort(periods, kind="stable")
+    for chosen in np.split(order, np.flatnonzero(np.diff(periods[order])) + 1):
+        sketch = identities[chosen]
+        if len(sketch) > _SKETCH:
+            sketch = np.partition(sketch, _SKETCH)[:_SKETCH]
+        summary = Delivery(len(chosen), int(digests[chosen].sum()), np.sort(sketch))
+        yield int(periods[chosen[0]]), summary
+
+
+class IngestionIndex:
+    """The deliveries that a model has learned."""
+
+    def __init__(self, saved: Rows | None = None) -> None:
+        self._known: set[tuple[int, int, int]] = set()  # period, rows, digest
+        self._periods: defaultdict[int, Delivery] = defaultdict(Delivery)
+        if saved:
+            self._known = {(p, n, d & _ALL_BITS) for p, n, d in saved["deliveries"].tolist()}
+            sketches = np.split(saved["sketches"], np.cumsum(saved["periods"][:, 3]))
+            for (period, rows, digest, _), sketch in zip(
+                saved["periods"].tolist(), sketches, strict=False
+            ):
+                self._periods[period] = Delivery(rows, digest & _ALL_BITS, sketch)
+
+    def state(self) -> Rows:
+        """What to pass as `saved` to get this ledger again."""
+        periods = sorted(self._periods.items())
+        old = len(periods) - _LATEST
+        sketches = [
+            d.sketch[: _OLD_SKETCH if n < old else None] for n, (_, d) in enumerate(periods)
+        ]
+        totals = [
+            (p, d.rows, d.digest, len(s)) for (p, d), s in zip(periods, sketches, strict=True)
+        ]
+        return {
+            "deliveries": _table(sorted(self._known), 3),
+            "periods": _table(totals, 4),
+            "sketches": np.concatenate([np.zeros(0, np.uint64), *sketches]),
+        }
+
+    def __contains__(self, period: int) -> bool:
+        return period in self._periods
+
+    def has(self, period: int, delivery: Delivery) -> bool:
+        """Whether exactly these rows were learned, as one source's or as all of the period's."""
+        total = self._periods.get(period, Delivery())
+        summary = delivery.rows, delivery.digest
+        return (period, *summary) in self._known or summary == (total.rows, total.digest)
+
+    def overlap(self, period: int, delivery: Delivery) -> float:
+        """The estimated share of these rows that were learned before, or of the learned ones that
+        are here again, whichever is larger. 0 unless it is clearly more than chance."""
+        if period not in self._periods:
+            return 0.0
+        learned = self._periods[period]
+        reach = min(learned.reach, delivery.reach)
+        old, times = np.unique(learned.sketch[learned.sketch <= reach], return_counts=True)
+        new = np.unique(delivery.sketch[delivery.sketch <= reach])
+        shared = len(np.intersect1d(old, new, assume_unique=True))
+        if not shared:
+            return 0.0
+        # Different rows can look alike; repeats among the learned ones show how often they do.
+        by_chance = 2 * np.mean(times > 1) * max(1, delivery.rows / learned.rows)
+        share = shared / min(len(old), len(new))
+        clear = shared >= min(3, len(new)) and share > 0.1 + 1.5 * by_chance
+        return share if clear else 0.0
+
+    def add(self, period: int, delivery: Delivery) -> None:
+        """Record a delivery as learned."""
+        self._known.add((period, delivery.rows, delivery.digest))
+        reach = min(self._periods[period].reach, delivery.reach)
+        total = self._periods[period] + delivery
+        total.sketch = total.sketch[total.sketch <= reach]
+        self._periods[period] = total
+
+
+def _table(rows: Sequence[tuple[int, ...]], width: int) -> Array:
+    wrapped = [[value & _ALL_BITS for value in row] for row in rows]
+    return np.array(wrapped, np.uint64).reshape(-1, width).view(np.int64)

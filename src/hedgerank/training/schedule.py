@@ -1,0 +1,116 @@
+"""Which rows are learned together, in what order, and in what steps."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hedgerank.config import Config
+from hedgerank.core.periods import days_of, merged, name_of, span_without_strays
+from hedgerank.training.intake import FOLDS
+
+_FEWEST_PERIODS = 8  # merging leaves a small log about this many
+_FEWEST_STEPS = 256
+_SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
+
+
+@dataclass(kw_only=True)
+class Stretch:
+    """One period of the loop: a period of the log, several small ones, or a fold."""
+
+    name: str
+    rows: int
+    parts: list[int]  # of the log's spool
+    candidates: list[int] = field(default_factory=list)  # parts of the candidates' spool
+    days: tuple[int, int] | None = None  # its first and last
+    strays: int = 0  # rows dated far from all others
+    next_day: int = 0  # on which the following period begins
+    batch_size: int = _LARGEST_BATCH
+    passes: int = 1
+    last: bool = False  # of its `fit` or `update`
+
+
+def plan(
+    config: Config,
+    parts: Mapping[int, int],
+    candidates: Mapping[int, int],
+    *,
+    learned: int,
+    in_folds: bool,
+    on_gpu: bool = False,
+) -> list[Stretch]:
+    """The stretches for spooled parts with these sizes, after `learned` earlier rows."""
+    parts = {part: rows for part, rows in parts.items() if rows}
+    total = learned + sum(parts.values())
+    if in_folds:
+        stretches = [
+            Stretch(name=f"fold {part % FOLDS + 1}", rows=rows, parts=[part])
+            for part, rows in parts.items()
+        ]
+    else:
+        least = min(config.training.min_period_rows, max(1, total // _FEWEST_PERIODS))
+        stretches = _by_period(config, parts, least)
+    if config.log.time and parts:
+        _date(config, stretches, parts)
+    largest = _LARGEST_ON_GPU if on_gpu else _LARGEST_BATCH
+    for stretch in stretches:
+        learned += stretch.rows
+        stretch.batch_size = config.training.batch_size or min(
+            largest, _batch_size(stretch.rows, learned)
+        )
+        stretch.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
+    stretches = _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
+    for stretch in stretches[-1:]:
+        stretch.last = True
+    return stretches
+
+
+def _batch_size(rows: int, learned: int) -> int:
+    """Small while the model is young, so that one pass over a small log makes enough steps."""
+    for_period = max(rows // 16, min(rows // 4, learned // 1024))  # a mature model needs fewer
+    size = max(_SMALLEST_BATCH, min(learned // _FEWEST_STEPS, for_period))
+    return 1 << size.bit_length() - 1
+
+
+def _sizes(parts: Mapping[int, int]) -> Counter[int]:
+    sizes: Counter[int] = Counter()
+    for part, rows in parts.items():
+        sizes[part // FOLDS] += rows
+    return sizes
+
+
+def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:
+    sizes, stretches = _sizes(parts), []
+    for group in merged(sizes, least):
+        ends = dict.fromkeys(name_of(period, config.log.period) for period in (group[0], group[-1]))
+        stretches.append(
+            Stretch(
+                name=" to ".join(ends) if config.log.time else "update",
+                rows=sum(sizes[period] for period in group),
+                parts=[p for n in group for p in range(n * FOLDS, (n + 1) * FOLDS) if p in parts],
+            )
+        )
+    return stretches
+
+
+def _date(config: Config, stretches: list[Stretch], parts: Mapping[int, int]) -> None:
+    """A few rows dated far from all others are learned, but do not move the model's clock."""
+    length = config.log.period
+    earliest, latest = span_without_strays(_sizes(parts), length)
+    for stretch in stretches:
+        periods = [min(latest, max(earliest, part // FOLDS)) for part in stretch.parts]
+        stretch.days = days_of(periods[0], length)[0], days_of(periods[-1], length)[1]
+        stretch.next_day = days_of(periods[-1] + 1, length)[0]
+        stretch.strays = sum(
+            parts[p] for p in stretch.parts if not earliest <= p // FOLDS <= latest
+        )
+
+
+def _with_candidates(stretches: list[Stretch], parts: list[int]) -> list[Stretch]:
+    """Give candidates to the stretch that holds their time, and those with no time to all."""
+    if parts and not stretches:
+        return [Stretch(name="candidates", rows=0, parts=[], candidates=parts)]
+    for part in parts:
+        later = [s for s in stretches if max(s.parts) // FOLDS >= part // FOLDS]
+        for stretch in stretches if part // FOLDS == 0 else later[:1] or stretches[-1:]:
+            stretch.candidates.append(part)
+    return stretches

@@ -1,0 +1,126 @@
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from hedgerank.config.root import Config
+from hedgerank.core.errors import DataError
+from hedgerank.drafting.draft import draft_config
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real data sets are absent")
+
+
+def draft(log, **options):
+    """The draft as a dict, once the schema has accepted it."""
+    values = tomllib.loads(draft_config(log, relative_to=options.pop("folder", DATA), **options))
+    values["used"] = set(Config.read(values).features.names)
+    return values
+
+
+@pytest.fixture(scope="module")
+def log():
+    random, rows = np.random.default_rng(0), 3000
+    video, click = random.integers(100, size=rows), random.random(rows) < 0.3
+    return pl.DataFrame(
+        {
+            "user_id": random.integers(200, size=rows),
+            "video_id": video,
+            "time_ms": 1_650_000_000_000 + np.arange(rows) * 100_000,
+            "request_id": np.arange(rows) // 10,
+            "position": np.arange(rows) % 10,
+            "duration_ms": 5000 + 731 * video,
+            "is_click": click.astype(int),
+            "is_like": (click & (random.random(rows) < 0.2)).astype(int),
+            "play_time_ms": random.exponential(2000 + 20_000 * click).astype(int),
+        }
+    )
+
+
+def test_a_feed_log_gets_its_roles_features_and_tasks(log, tmp_path):
+    log.write_csv(tmp_path / "log.csv")
+    config = draft(tmp_path / "log.csv", folder=tmp_path)
+    assert config["log"] == {
+        "path": "log.csv",
+        "user": "user_id",
+        "item": "video_id",
+        "request": "request_id",
+        "position": "position",
+        "time": "time_ms",
+        "timezone": "UTC",
+    }
+    assert config["used"] == set(config["features"]["of_item"]) == {"duration_ms"}
+    assert config["tasks"] == {
+        "click": {"label": "is_click"},
+        "like": {"label": "is_like"},
+        "play_time": {"label": "play_time_ms / 1000", "kind": "amount"},
+    }
+
+
+def test_columns_that_give_an_outcome_away_are_left_out_whatever_their_name(log):
+    noise = pl.Series(np.random.default_rng(1).random(len(log)))
+    click = pl.col("is_click")
+    config = draft(
+        log.with_columns(
+            f1=click * (noise < 0.1),
+            f2=pl.col("play_time_ms") * (1 + noise),
+            f3=pl.when(click == 1).then(noise),
+            f4=pl.when(click == 1).then(pl.lit("a")).otherwise(pl.lit("b")),
+            f5=noise + 0.1 * click,
+            f6=noise < 0.02,
+        )
+    )
+    assert config["used"] == {"duration_ms", "f5", "f6"}
+
+
+def test_odd_names_give_valid_toml_and_task_names(log):
+    odd = 'say "hi"\\\n[x]'
+    config = draft(log.rename({"duration_ms": odd, "is_click": "点击 click", "is_like": "Click"}))
+    assert config["used"] == {odd}
+    assert list(config["tasks"]) == ["click", "click_task", "play_time"]
+
+
+def test_a_log_with_no_outcome_or_no_header_is_refused(save):
+    with pytest.raises(DataError, match="could be a label"):
+        draft(save("user,item\na,b\nc,d\n"))
+    with pytest.raises(DataError, match="no header"):
+        draft(save("1,2,1\n3,4,0\n"))
+
+
+@needs_data
+def test_kuairand_s_outcomes_stay_out_of_the_features():
+    config = draft(
+        DATA / "kuairand/log_0503_0505.csv.gz",
+        items=DATA / "kuairand/video_features_basic_pure.csv.gz",
+    )
+    assert not [name for name in config["used"] if name.startswith("is_") or "time" in name]
+    assert "long_view" not in config["used"]
+    assert config["features"]["history"] == [["author_id"], ["user_id", "tab"]]
+    assert config["features"]["tags"] == ["tag"]
+
+
+@needs_data
+def test_the_other_real_data_sets_get_their_tasks():
+    hillstrom = draft(DATA / "hillstrom/hillstrom.csv.gz")
+    assert list(hillstrom["tasks"]) == ["visit", "conversion", "spend"]
+    bandit = draft(DATA / "open_bandit/bts_men.csv.gz", items=DATA / "open_bandit/item_context.csv")
+    assert list(bandit["tasks"]) == ["click"]
+    assert not bandit["used"] & {"column_1", "propensity_score", "position"}
+    films = draft(
+        DATA / "movietweetings/ratings.dat",
+        items=DATA / "movietweetings/movies.dat",
+        separator="::",
+        columns=["user_id", "movie_id", "rating", "timestamp"],
+    )
+    assert films["tasks"] == {"rating": {"label": "rating", "kind": "real"}}
+    assert films["log"]["items"]["columns"][0] == "movie_id"
+    assert films["used"] == set(films["features"]["tags"]) == {"item_column_3"}
+
+
+def test_a_table_of_items_given_for_users_does_not_make_the_item_the_user(log, tmp_path):
+    log.write_csv(tmp_path / "log.csv")
+    log.select("video_id", "duration_ms").unique().write_csv(tmp_path / "videos.csv")
+    with pytest.raises(DataError, match='no "user_id", and seems to describe items'):
+        draft(tmp_path / "log.csv", users=tmp_path / "videos.csv", folder=tmp_path)
