@@ -6,14 +6,14 @@ import polars as pl
 import pytest
 
 import hedgerank
-from hedgerank.config.sections import Activity, Features, Log, Ranker, Task, Training
+from hedgerank.config.sections import Activity, Features, Log, RankerShape, Task, Training
 
 SECTIONS = {
     "log": Log,
     "features": Features,
     "activity": Activity,
     "tasks": Task,
-    "ranker": Ranker,
+    "ranker": RankerShape,
     "training": Training,
 }
 NAMES = ["time", "user_id", "item_id", "tab", "clicked"]

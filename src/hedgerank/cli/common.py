@@ -21,6 +21,12 @@ Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Threads = Annotated[int | None, Parameter(help="Threads to use. By default, one for each core.")]
 Ray = Annotated[str | None, Parameter(help="Work on the running Ray cluster at this HOST:PORT.")]
 Workers = Annotated[int | None, Parameter(help="Ray workers. By default, one for each node.")]
+Encoding = Annotated[
+    str | None, Parameter(help='The encoding of text files that are not UTF-8, such as "cp1252".')
+]
+TimeFormat = Annotated[
+    str | None, Parameter(help='How times are spelled, if it cannot be told: "%d/%m/%Y %H:%M".')
+]
 Page = Annotated[
     Path | None, Parameter(help="Also write a self-contained HTML page.", validator=_is_page)
 ]

@@ -1,6 +1,7 @@
 """The sections of a config that describe the log, the features, the tasks and the ranker."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -19,15 +20,36 @@ from pydantic import (
 from hedgerank.core.errors import DataError
 from hedgerank.core.links import Kind
 from hedgerank.core.schema import Names, Table
+from hedgerank.io.expressions import parse_expression
 from hedgerank.io.files import find_files
+from hedgerank.io.options import ReadOptions
 
 
-class AttributeFile(Table):
+class FileSection(Table):
+    """The keys that say how to read a log or a table; `ReadOptions` explains each."""
+
+    separator: str | None = None
+    columns: list[str] | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+    where: str | None = None
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """These keys, for `open_sources`."""
+        return ReadOptions(**{key: getattr(self, key) for key in FileSection.model_fields})
+
+    @model_validator(mode="after")
+    def _can_be_read(self) -> Self:
+        if condition := self.read_options.where:
+            parse_expression(condition)
+        return self
+
+
+class AttributeFile(FileSection):
     """A table of user or item attributes. A bare path stands for `{ path = … }`."""
 
     path: Names
-    separator: str | None = None
-    columns: list[str] | None = None
 
     def exists(self) -> bool:
         """Whether every path or pattern has a file."""
@@ -41,13 +63,11 @@ def _attribute_file(given: Any) -> Any:
     return {"path": given} if isinstance(given, str | list | os.PathLike) else given
 
 
-class Log(Table):
+class Log(FileSection):
     """`[log]`: where the rows are, and which columns play which role."""
 
     path: Names = Field(default_factory=list)
     candidates: Names = Field(default_factory=list)
-    separator: str | None = None
-    columns: list[str] | None = None
     users: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
     items: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
     time: str | None = None
@@ -79,6 +99,11 @@ class Log(Table):
         if self.user and self.user == self.item:
             raise ValueError("`user` and `item` name the same column.")
         return self
+
+    @property
+    def unfiltered_options(self) -> ReadOptions:
+        """`read_options` without `where`, for rows to score or rank, of which none may be lost."""
+        return replace(self.read_options, where=None)
 
     @property
     def ids(self) -> dict[str, str]:

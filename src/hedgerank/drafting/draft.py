@@ -11,6 +11,7 @@ from hedgerank.drafting.guesses import Guess, find_roles, guess_columns
 from hedgerank.drafting.profiles import Profile, profile_table
 from hedgerank.io.frames import is_frame
 from hedgerank.io.header import looks_like_data
+from hedgerank.io.options import ReadOptions
 from hedgerank.io.sources import open_sources
 
 _RESERVED = {"user", "item", "uplift", "activity", "score", "rank", "input", "value"}
@@ -26,10 +27,15 @@ def draft_config(
     items: Any = None,
     separator: str | None = None,
     columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
     relative_to: Path,
 ) -> str:
     """Guess a config from a sample of the log. Paths are written relative to a folder."""
-    sample = profile_table(open_sources(log, separator=separator, columns=columns))
+    reading = ReadOptions(
+        separator=separator, columns=columns, encoding=encoding, time_format=time_format
+    )
+    sample = profile_table(open_sources(log, reading))
     settings: dict[str, Any] = {
         "path": _paths(log, relative_to),
         "separator": separator,

@@ -18,6 +18,7 @@ from hedgerank.io.files import decode, find_files, line_blocks, magic
 from hedgerank.io.frames import is_frame, to_polars
 from hedgerank.io.header import looks_like_data, loose
 from hedgerank.io.jsonlines import JsonLinesReader
+from hedgerank.io.options import ReadOptions
 from hedgerank.io.readers import FrameReader, ParquetReader, Part, Reader
 
 CHUNK_ROWS = 131_072
@@ -30,12 +31,19 @@ def listed(data: Any) -> list[Any]:
 
 
 def open_sources(
-    data: Any, *, separator: str | None = None, columns: Sequence[str] | None = None
+    data: Any,
+    options: ReadOptions | None = None,
+    *,
+    separator: str | None = None,
+    columns: Sequence[str] | None = None,
 ) -> list["Source"]:
     """Open a path, glob, folder or frame, or a list of these: files by name, then frames.
 
-    `columns` names the columns of text files that have no header.
+    Args:
+        data: What to open.
+        options: How to read it.
     """
+    options = options or ReadOptions(separator=separator, columns=columns)
     given = listed(data)
     if not given:
         raise DataError("The list of files is empty. Name at least one.")
@@ -52,7 +60,7 @@ def open_sources(
                 f"Expected a path or a Polars, pandas or Arrow frame, but got {each!r:.60}."
             )
     sources = [
-        Source(path, _reader(path, separator, columns), partitions)
+        Source(path, _reader(path, options.separator, options.columns), partitions)
         for path, partitions in sorted(files.values(), key=lambda file: file[0])
     ]
     for number, frame in enumerate(frames, 1):

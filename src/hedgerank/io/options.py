@@ -1,0 +1,45 @@
+"""What a config or a command says about how its files are to be read."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hedgerank.core.errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read a set of files or frames. The defaults suit any ordinary file.
+
+    Attributes:
+        separator: What stands between the fields of a text table. None detects it.
+        columns: The names of the columns of a text table that has no header.
+        encoding: The encoding of text files, by Python's name for it. None stands for UTF-8.
+        time_format: How times are spelled, in the codes of `strftime`. None detects it.
+        where: A SQL condition. Rows for which it is false or missing are left out.
+    """
+
+    separator: str | None = None
+    columns: Sequence[str] | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+    where: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator and set(self.separator) & set('"\r\n'):
+            raise ConfigError(
+                f"The separator {self.separator!r} cannot hold a quote or a line break."
+            )
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)  # refuses codecs such as "zip"
+            except (LookupError, ValueError):
+                raise ConfigError(
+                    f'"{self.encoding}" is not a text encoding. Use a name such as "cp1252", '
+                    '"utf-16", "gb18030" or "shift_jis".'
+                ) from None
+        if self.time_format is not None and "%" not in self.time_format:
+            raise ConfigError(
+                f'The time format "{self.time_format}" has no codes such as %Y. Write it as for '
+                'strftime: "%d/%m/%Y %H:%M", or "%y%m%d%H".'
+            )
