@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.experiments import ab
+from hedgerank.experiments.verdicts import MOVED
 
 DAYS, DAY_MS, FIRST_MS = 14, 86_400_000, 1_704_067_200_000
 METRICS = ["watch", "revenue", "click/views"]
@@ -41,29 +42,29 @@ def null_log(seed: int, *, users: int, share: float = 0.5) -> pl.DataFrame:
 
 def false_positives(runs: int, *, users: int, share: float) -> dict[str, float]:
     """The share of A/A tests in which each way of reading the report claims an effect."""
-    claims = []
-    for seed in range(runs):
-        report = ab(
-            null_log(seed, users=users, share=share),
-            arm="arm",
-            control="a",
-            metrics=METRICS,
-            unit="user",
-            time="time",
-            shares={"a": 1 - share, "b": share},
-        )
-        effects, daily = report["effects"].tables["effects"], report["daily"].tables["daily"]
-        outside = (daily["lift_low"] > 0) | (daily["lift_high"] < 0)
-        alone = zip(METRICS, effects["p_value"].to_numpy() < ALPHA, strict=True)
-        claims.append(
-            {
-                "any verdict, final look": effects["verdict"].is_in(["higher", "lower"]).any(),
-                "any clear day, daily looks": daily["clear"].any(),
-                "any band off zero, daily looks": (outside & daily["lift_low"].is_not_nan()).any(),
-            }
-            | {f"p_value alone: {name}": bool(claimed) for name, claimed in alone}
-        )
+    claims = [_claims(null_log(seed, users=users, share=share), share) for seed in range(runs)]
     return pl.DataFrame(claims).mean().row(0, named=True)
+
+
+def _claims(log: pl.DataFrame, share: float) -> dict[str, bool]:
+    """No unit is named, so `ab` has to find it.
+
+    The daily table's `clear` is the verdict that a run on that day would have given, which the
+    tests check. One run thus stands for all fourteen.
+    """
+    options = {"arm": "arm", "control": "a", "metrics": METRICS}
+    report = ab(log, **options, time="time", final=True, shares={"a": 1 - share, "b": share})
+    effects, daily = report["effects"].tables["effects"], report["daily"].tables["daily"]
+    by_row = ab(log, **options, unit="row")["effects"].tables["effects"]
+    outside = (daily["lift_low"] > 0) | (daily["lift_high"] < 0)
+    alone = zip(METRICS, effects["p_value"].to_numpy() < ALPHA, strict=True)
+    return {
+        "any verdict, read every day": daily["clear"].any(),
+        "any range off zero, read every day": (outside & daily["lift_low"].is_not_nan()).any(),
+        "any verdict, final look": effects["verdict"].is_in(MOVED).any(),
+        "any verdict, rows taken for units": by_row["verdict"].is_in(MOVED).any(),
+        "any warning of dominant units": any("dominate" in s for s in report["effects"].findings),
+    } | {f"p_value alone: {name}": bool(claimed) for name, claimed in alone}
 
 
 def timing(rows: int) -> None:
@@ -94,7 +95,7 @@ def main() -> None:
     )
     for share in (0.5, 0.1):
         for name, rate in false_positives(options.runs, users=options.users, share=share).items():
-            print(f"{1 - share:.0%}/{share:.0%}  {name:32} {rate:.1%}", flush=True)
+            print(f"{1 - share:.0%}/{share:.0%}  {name:36} {rate:.1%}", flush=True)
 
 
 if __name__ == "__main__":

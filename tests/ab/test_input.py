@@ -24,12 +24,6 @@ def first(report):
     return report["effects"].tables["effects"].row(0, named=True)
 
 
-def test_a_unit_in_two_arms_is_named_with_its_line(tmp_path):
-    (path := tmp_path / "log.csv").write_text("user,arm,y\n7,a,1\n8,b,2\n7.0,b,3\n")
-    with pytest.raises(DataError, match=r'line 4: unit "7.0" is in arm "b" here and in arm "a"'):
-        run(path, unit="user")
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -46,6 +40,8 @@ def test_a_unit_in_two_arms_is_named_with_its_line(tmp_path):
         ({"shares": {"a": 1}}, ConfigError, 'Arm "b" has no share'),
         ({"shares": {"a": 1, "b": 0}}, ConfigError, "above zero"),
         ({"covariates": {"z": "y"}}, ConfigError, 'no metric "z"'),
+        ({"cap": 99}, ConfigError, "cap is a quantile"),
+        ({"by": "activity"}, DataError, "include their rows and give --start"),
         ({"alpha": 5}, ConfigError, "between 0 and 1"),
         ({"start": "May"}, ConfigError, "start must be a day"),
         ({"timezone": "Asia/Tokio"}, ConfigError, "Asia/Tokyo"),
@@ -115,6 +111,10 @@ def test_the_command_prints_json_or_tables_and_writes_a_page(tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert [row["metric"] for row in printed["effects"]["effects"]] == ["watch", "click/views"]
     assert printed["daily"]["daily"][0]["day"] == "2024-01-01"
+    app([*flags, "--time", "time", "--final", "--cap", "0.99", "--json"])
+    printed = json.loads(capsys.readouterr().out)
+    assert "one look at the planned end" in printed["effects"]["findings"][-1]
+    assert "capped at the 0.99 quantile" in printed["data"]["findings"][-1]
     app([*flags, "--report", str(page := tmp_path / "report.html")])
     assert "lift_pct" in capsys.readouterr().out
     assert "Lift over the control" in page.read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from benchmarks.ab_false_positives import DAY_MS, FIRST_MS, null_log
-from hedgerank.experiments import ab, grouping
+from hedgerank.experiments import ab, streaming
 
 DAY = 24 * 60  # in minutes
 BASE = {"arm": "arm", "control": "a", "unit": "user"}
@@ -68,7 +68,7 @@ def test_order_files_and_batches_change_nothing(monkeypatch):
     log = log.with_columns(watch=pl.when(pl.col("time") > FIRST_MS + 2 * DAY_MS).then("watch"))
     metrics = ["watch", "app_stay", "hlt7", "top_tag_ratio", "tags_per_user"]
     whole = ab(log, metrics=metrics, **COLUMNS)
-    monkeypatch.setattr(grouping, "BATCH_ROWS", 50)
+    monkeypatch.setattr(streaming, "BATCH_ROWS", 50)
     parts = ab(list(log.reverse().iter_slices(300)), metrics=metrics, **COLUMNS)
     for name in ("effects", "daily"):
         assert_frame_equal(whole[name].tables[name], parts[name].tables[name])

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.ab_false_positives import DAY_MS, FIRST_MS
 from hedgerank.experiments import ab
-from hedgerank.experiments.definitions import MEASURES
+from hedgerank.experiments.metric_definitions import MEASURES
 
 ROLES = {"watch": "y", "engagement": "x", "click": "x", "length": "x", "new": "x", "time": "time"}
 

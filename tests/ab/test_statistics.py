@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.ab_false_positives import false_positives, null_log
 from hedgerank.experiments import ab
-from hedgerank.experiments.analysis import share_of_alpha
+from hedgerank.experiments.looks import share_of_alpha
 
 HILLSTROM = Path(__file__).parents[3] / "shared" / "data" / "hillstrom" / "hillstrom.csv.gz"
 
@@ -60,7 +60,8 @@ def test_means_and_ratios_are_by_unit_and_agree_with_tea_tasting():
 def test_a_a_tests_seldom_find_an_effect_even_when_looked_at_daily():
     rates = false_positives(15, users=600, share=0.5)
     assert rates["any verdict, final look"] <= 3 / 15
-    assert rates["any band off zero, daily looks"] <= 2 / 15
+    assert rates["any range off zero, read every day"] <= 2 / 15
+    assert rates["any verdict, read every day"] <= 1 / 15
 
 
 def test_a_small_arm_with_no_conversions_by_chance_gets_no_verdict():
@@ -127,7 +128,8 @@ def test_rows_before_the_start_are_covariates_and_not_results():
 def test_the_daily_band_finds_a_real_effect_and_never_rewrites_the_past():
     log = null_log(0, users=2000).with_columns(pl.col("watch") * (1 + (pl.col("arm") == "b")))
     options = {"arm": "arm", "control": "a", "metrics": "watch", "unit": "user", "time": "time"}
-    whole, early = ab(log, **options), ab(log.filter(pl.col("time") < 1_704_672_000_000), **options)
+    whole = ab(log, final=True, **options)
+    early = ab(log.filter(pl.col("time") < 1_704_672_000_000), **options)
     daily, (final,) = whole["daily"].tables["daily"], whole["effects"].tables["effects"].to_dicts()
     assert early["daily"].tables["daily"]["lift_low"].to_list() == pytest.approx(
         daily["lift_low"][:7].to_list()

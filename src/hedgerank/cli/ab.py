@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from hedgerank.cli.common import Json, Page, present
+from hedgerank.cli.common import Encoding, Json, Page, TimeFormat, present
 from hedgerank.core.errors import ConfigError
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
@@ -19,12 +19,14 @@ def ab(
     metric: Annotated[list[str], Parameter(consume_multiple=True, negative=())],
     unit: str | None = None,
     time: str | None = None,
+    final: Annotated[bool, Parameter(negative=())] = False,
     timezone: str = "UTC",
     start: str | None = None,
     end: str | None = None,
     covariate: Several = None,
     share: Several = None,
     by: Several = None,
+    cap: float | None = None,
     alpha: float = 0.05,
     correction: Literal["holm", "fdr", "none"] = "holm",
     watch: Column = None,
@@ -40,6 +42,8 @@ def ab(
     click: Column = None,
     request: Column = None,
     idle_minutes: Annotated[float, Measure] = 30,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
     json: Json = False,
     report: Page = None,
 ) -> None:
@@ -53,16 +57,20 @@ def ab(
         metric: A column or SQL expression (summed for each unit), a ratio like clicks/views, or
             one of: views, sessions, active_days, app_stay, hlt7, vwr, tags_per_user,
             top_tag_ratio, search_abandonment, breakout, hlt_efficiency, length_efficiency.
-        unit: The column of what was randomised, usually the user. By default, each row.
-        time: The column of times. Adds the daily cumulative lift.
+        unit: The column of what was randomised, or "row" if each row was. By default it is the
+            column of user ids if they repeat, and otherwise each row.
+        time: The column of times. Verdicts may then be read every day, and the report shows
+            the cumulative lift by day.
+        final: The test has reached its planned end. Gives narrower intervals, for one look only.
         timezone: Where days begin.
         start: The test's first day. Earlier rows give CUPED covariates and activity.
         end: Its last day. Later rows are left out.
         covariate: METRIC=COLUMN, a value from before the test that reduces noise (CUPED).
         share: ARM=SHARE for every arm, if the split was not meant to be even.
         by: Columns to slice by, read at each unit's first row. By default, activity.
+        cap: Cap each unit's totals at this quantile of the non-zero ones, such as 0.99.
         alpha: The false-positive rate to allow.
-        correction: How to allow for many comparisons.
+        correction: How to allow for many comparisons at the final look.
         watch: The column of watch times.
         engagement: A column or expression that is above zero for an engagement.
         category: The column of categories or tags.
@@ -85,12 +93,14 @@ def ab(
         metrics=metric,
         unit=unit,
         time=time,
+        final=final,
         timezone=timezone,
         start=start,
         end=end,
         covariates=_pairs(covariate, "--covariate METRIC=COLUMN", str),
         shares=_pairs(share, "--share ARM=SHARE", float),
         by=by,
+        cap=cap,
         alpha=alpha,
         correction=correction,
         watch=watch,
@@ -104,6 +114,8 @@ def ab(
         click=click,
         request=request,
         idle_minutes=idle_minutes,
+        encoding=encoding,
+        time_format=time_format,
     )
     present(result, as_json=json, page=report)
 

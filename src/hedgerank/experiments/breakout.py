@@ -1,6 +1,6 @@
 """The share of new items that reach a set number of views, when users were randomised.
 
-A larger arm would carry more items over the line, so every arm is cut to the same number of
+A larger arm would carry more items over the threshold, so every arm is cut to the same number of
 units. Items are shared between units, so the test permutes equal groups of units between arms.
 """
 
@@ -12,67 +12,70 @@ from scipy import special
 
 from hedgerank.core.keys import MISSING, uniform
 from hedgerank.experiments.contrasts import Contrast, checked_lift
-from hedgerank.experiments.grouping import StreamingGroupBy
-from hedgerank.experiments.units import Units
+from hedgerank.experiments.streaming import StreamingGroupBy
+from hedgerank.experiments.units import UnitTable
 
 GROUPS = 20
-PERMUTATIONS, AT_ONCE = 2000, 50
+FEWEST_PERMUTATIONS, MOST_PERMUTATIONS, PERMUTATIONS_AT_ONCE = 2000, 200_000, 50
 
 
-def breakout(experiment: Units) -> dict[str, Contrast]:
-    """Each treatment against the control. Reads the data a second time."""
-    size = min(span.stop - span.start for span in experiment.spans.values())
+def breakout(table: UnitTable, alpha: float) -> dict[str, Contrast]:
+    """Each treatment against the control, with intervals at `alpha`. Reads the data again."""
+    size = min(span.stop - span.start for span in table.arm_ranges.values())
     if size < GROUPS:
         note = f"Breakout needs {GROUPS} units in every arm."
-        return dict.fromkeys(experiment.treatments, Contrast(note=note))
-    views = _views(experiment, size - size % GROUPS)
+        return dict.fromkeys(table.treatments, Contrast(note=note))
+    views = _views(table, size - size % GROUPS)
     return {
-        arm: _permutation_test(experiment, views.filter(pl.col("arm").is_in([0, number])))
-        for number, arm in enumerate(experiment.treatments, 1)
+        arm: _permutation_test(table, views.filter(pl.col("arm").is_in([0, number])), alpha)
+        for number, arm in enumerate(table.treatments, 1)
     }
 
 
-def _views(experiment: Units, size: int) -> pl.DataFrame:
+def _views(table: UnitTable, size: int) -> pl.DataFrame:
     """The views of each new item by each group of each arm."""
-    plan, keys = experiment.plan, experiment.units["unit"].to_numpy()
+    design, keys = table.design, table.units["unit"].to_numpy()
     groups = pl.concat(
         pl.DataFrame(
             {"unit": keys[span][np.argsort(uniform(keys[span]))[:size]], "arm": number}
             | {"group": np.arange(size) % GROUPS}
         )
-        for number, span in enumerate(experiment.spans.values())
+        for number, span in enumerate(table.arm_ranges.values())
     )
-    tally = StreamingGroupBy(["arm", "group", "item"])
-    for rows in experiment.reader.read([plan.item, plan.new]):
-        frame = rows.select(item=rows.keys(plan.item), new=rows.numbers(plan.new))
-        new = frame.filter(~pl.col("before"), pl.col("new") > 0, pl.col("item") != int(MISSING))
-        tally.add(new.join(groups, on="unit").select("arm", "group", "item", views=pl.lit(1.0)))
-    return tally.result()
+    views = StreamingGroupBy(["arm", "group", "item"])
+    for rows in table.reader.read([design.item, design.new]):
+        frame = rows.select(item=rows.keys(design.item), new=rows.numbers(design.new))
+        new = frame.filter(~pl.col("pre_period"), pl.col("new") > 0, pl.col("item") != int(MISSING))
+        views.add(new.join(groups, on="unit").select("arm", "group", "item", views=pl.lit(1.0)))
+    return views.result()
 
 
-def _permutation_test(experiment: Units, views: pl.DataFrame) -> Contrast:
-    line, items = experiment.plan.breakout_views, views["item"].n_unique()
+def _permutation_test(table: UnitTable, views: pl.DataFrame, alpha: float) -> Contrast:
+    threshold, items = table.design.breakout_views, views["item"].n_unique()
     if not items:
         return Contrast(note="Neither arm viewed a new item.")
-    near = views.filter(pl.col("views").sum().over("item") >= line)
+    near = views.filter(pl.col("views").sum().over("item") >= threshold)
     places = near["item"].rank("dense").to_numpy() - 1
     counts = np.zeros((2 * GROUPS, near["item"].n_unique()))
     counts[(near["group"] + GROUPS * near["arm"].clip(0, 1)).to_numpy(), places] = near["views"]
 
     def shares(members: np.ndarray) -> np.ndarray:
-        return (members @ counts >= line).sum(axis=-1) / items
+        return (members @ counts >= threshold).sum(axis=-1) / items
 
     treated = np.repeat([0.0, 1.0], GROUPS)
     control, treatment = float(shares(1 - treated)), float(shares(treated))
     if control == treatment == 0:
-        note = f"No new item reached {line:,} views in either arm: lower breakout_views."
+        note = f"No new item reached {threshold:,} views in either arm: lower breakout_views."
         return Contrast(control=0.0, treatment=0.0, effect=0.0, note=note)
-    shuffled = np.random.default_rng(0).permuted(np.tile(treated, (PERMUTATIONS, 1)), axis=1)
-    batches = np.split(shuffled, PERMUTATIONS // AT_ONCE)
-    by_chance = np.concatenate([shares(batch) - shares(1 - batch) for batch in batches])
+    # A p-value is never below 1 / permutations, so a small alpha needs more of them.
+    permutations = int(np.clip(5 / alpha, FEWEST_PERMUTATIONS, MOST_PERMUTATIONS))
+    shuffled = np.random.default_rng(0).permuted(np.tile(treated, (permutations, 1)), axis=1)
+    batches = np.array_split(shuffled, permutations // PERMUTATIONS_AT_ONCE)
+    null_effects = np.concatenate([shares(batch) - shares(1 - batch) for batch in batches])
     effect = treatment - control
-    p_value = (1 + int((abs(by_chance) >= abs(effect) - 0.5 / items).sum())) / (1 + PERMUTATIONS)
-    half = float(-special.ndtri(experiment.plan.alpha / 2) * by_chance.std())
+    as_extreme = int((abs(null_effects) >= abs(effect) - 0.5 / items).sum())
+    p_value = (1 + as_extreme) / (1 + permutations)
+    half = float(-special.ndtri(alpha / 2) * null_effects.std())
     percent = 100 / control if control else math.nan
     return checked_lift(
         Contrast(
@@ -85,6 +88,6 @@ def _permutation_test(experiment: Units, views: pl.DataFrame) -> Contrast:
             effect_low=effect - half,
             effect_high=effect + half,
             p_value=p_value,
-            p_cautious=p_value,
+            p_conservative=p_value,
         )
     )

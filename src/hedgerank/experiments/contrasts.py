@@ -12,7 +12,7 @@ from tea_tasting.experiment import ExperimentResult
 from tea_tasting.metrics.mean import MeanResult
 
 from hedgerank.experiments.design import Correction
-from hedgerank.experiments.totals import Floats, Values
+from hedgerank.experiments.totals import Floats, UnitValues
 
 ROUNDING = 1e-12
 IMBALANCE_Z = 4
@@ -31,7 +31,7 @@ class Contrast:
     effect_low: float = math.nan
     effect_high: float = math.nan
     p_value: float = math.nan
-    p_cautious: float = math.nan  # the larger of Welch's and the pooled-variance test's
+    p_conservative: float = math.nan  # the larger of Welch's and the pooled-variance test's
     note: str | None = None
 
     @property
@@ -43,29 +43,33 @@ class Contrast:
 class ArmSample:
     """One arm's units. A ratio is linearised (the delta method), which makes it a mean."""
 
-    def __init__(self, arm: str, values: Values, covariate: Floats | None, span: slice) -> None:
-        known = values.known[span]
+    def __init__(
+        self, arm: str, values: UnitValues, covariate: Floats | None, arm_range: slice
+    ) -> None:
+        known = values.known[arm_range]
         chosen = slice(None) if known.all() else np.flatnonzero(known)
         self.arm = arm
-        self.values = values.top[span][chosen]
-        self.covariate = None if covariate is None else covariate[span][chosen]
-        self.fault = None
+        self.values = values.numerator[arm_range][chosen]
+        self.covariate = None if covariate is None else covariate[arm_range][chosen]
+        self.problem = None
         if len(self.values) < 2:
-            self.fault = f'Arm "{arm}" has fewer than two units with a value.'
-        elif values.bottom is not None:
-            bottom = values.bottom[span][chosen]
-            if (scale := bottom.mean()) == 0:
-                self.fault = f'The denominator is zero in arm "{arm}".'
+            self.problem = f'Arm "{arm}" has fewer than two units with a value.'
+        elif values.denominator is not None:
+            denominator = values.denominator[arm_range][chosen]
+            if (scale := denominator.mean()) == 0:
+                self.problem = f'The denominator is zero in arm "{arm}".'
             else:
                 ratio = self.values.mean() / scale
-                self.values = ratio + (self.values - ratio * bottom) / scale
+                self.values = ratio + (self.values - ratio * denominator) / scale
 
     @property
     def mean(self) -> float:
-        return math.nan if self.fault else self.moments.mean("y")
+        """The metric's value in this arm, or NaN if `problem` says why it has none."""
+        return math.nan if self.problem else self.moments.mean("y")
 
     @cached_property
     def moments(self) -> Aggregates:
+        """The means and covariances of the values, "y", and of the covariate, "x"."""
         count = len(self.values)
         columns = {"y": self.values} | ({} if self.covariate is None else {"x": self.covariate})
         means = {name: float(column.mean()) for name, column in columns.items()}
@@ -77,16 +81,22 @@ class ArmSample:
 
 
 def compare(
-    control: ArmSample, treatment: ArmSample, *, alpha: float, band: bool = False
+    control: ArmSample, treatment: ArmSample, *, alpha: float, conservative: bool = False
 ) -> Contrast:
     """Welch's test and intervals, with CUPED if the samples have a covariate.
 
     With skewed values and unequal arms, Welch's test overstates a fall in the smaller arm, and
-    the pooled-variance test a rise. Verdicts and bands therefore take the more cautious one.
+    the pooled-variance test a rise. Verdicts therefore take the larger p-value.
+
+    Args:
+        control: The control's units.
+        treatment: The treatment's units.
+        alpha: One minus the confidence level of the intervals.
+        conservative: Whether the intervals also cover those of the pooled-variance test.
     """
     means = Contrast(control=control.mean, treatment=treatment.mean)
-    if fault := control.fault or treatment.fault:
-        return replace(means, note=fault)
+    if problem := control.problem or treatment.problem:
+        return replace(means, note=problem)
     arms = control.moments, treatment.moments
     if all(_constant(arm, "y") for arm in arms):
         none = control.mean == treatment.mean == 0
@@ -94,7 +104,7 @@ def compare(
         return replace(means, effect=treatment.mean - control.mean, note=why)
     covariate, note = (None, None) if control.covariate is None else _usable_covariate(*arms)
     welch, pooled = (_test(*arms, covariate, alpha, pooled=pooled) for pooled in (False, True))
-    tests = (welch, pooled) if band else (welch,)
+    tests = (welch, pooled) if conservative else (welch,)
     result = Contrast(
         control=float(welch.control),
         treatment=float(welch.treatment),
@@ -105,7 +115,7 @@ def compare(
         effect_low=float(min(test.effect_size_ci_lower for test in tests)),
         effect_high=float(max(test.effect_size_ci_upper for test in tests)),
         p_value=welch.pvalue,
-        p_cautious=max(welch.pvalue, pooled.pvalue),
+        p_conservative=max(welch.pvalue, pooled.pvalue),
         note=note,
     )
     return checked_lift(result)

@@ -12,21 +12,28 @@ from hedgerank.core.errors import ConfigError, suggest
 
 Correction = Literal["holm", "fdr", "none"]
 
+EACH_ROW = "row"  # as the unit, this says that rows were randomised one by one
+
 # 1, 3, 10, 30, …: about two buckets to a power of ten, whatever the unit of length.
 LENGTH_BUCKETS = tuple(float(f"{digit}e{power}") for power in range(-2, 10) for digit in (1, 3))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """The options of `ab`. Where a column holds numbers, a SQL expression will do as well."""
+    """The options of `ab`. Where a column holds numbers, a SQL expression will do as well.
+
+    `hedgerank ab --help` describes each of them.
+    """
 
     arm: str
     control: Any
-    unit: str | None = None  # what was randomised; each row by default
+    unit: str | None = None  # the column of what was randomised
+    final: bool = False  # the test has reached its planned end
 
     shares: Mapping[Any, float] = field(default_factory=dict)  # each arm's planned share of units
     covariates: Mapping[str, str] = field(default_factory=dict)  # metric: column known beforehand
     by: str | Sequence[str] | None = None  # columns to slice by; activity, if it can be had
+    cap: float | None = None  # the quantile at which units' totals are winsorised
     alpha: float = 0.05
     correction: Correction = "holm"
 
@@ -50,6 +57,8 @@ class Design:
     def __post_init__(self) -> None:
         if not 0 < self.alpha < 1:
             raise ConfigError(f"alpha must lie between 0 and 1, but is {self.alpha}.")
+        if self.cap is not None and not 0.5 <= self.cap < 1:
+            raise ConfigError(f"cap is a quantile from 0.5 to below 1, like 0.99, not {self.cap}.")
         if self.correction not in (known := get_args(Correction)):
             raise ConfigError(f'No correction "{self.correction}". {suggest("", known)}')
         if self.timezone != "UTC" and self.timezone not in (
@@ -68,7 +77,7 @@ class Design:
         if not all(low < high for low, high in pairwise(self.length_buckets)):
             raise ConfigError("length_buckets must rise: list the lengths at which buckets begin.")
         if self.first_day is not None:
-            self.require("start", "time", "unit")
+            self.require("start", "time")
         if self.last_day is not None:
             self.require("end", "time")
 

@@ -1,20 +1,21 @@
 """Comparisons as verdicts, sentences, tables and charts."""
 
 import math
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import polars as pl
 
 from hedgerank.core.results import Chart, Section
-from hedgerank.experiments.contrasts import Contrast, adjusted
+from hedgerank.experiments.contrasts import Contrast
 from hedgerank.experiments.design import Design
-
-Labelled = tuple[dict[str, Any], Contrast]
+from hedgerank.experiments.looks import DailyLook, Look
 
 LIFT = ("lift_pct", "lift_low", "lift_high")
 EFFECT = ("effect", "effect_low", "effect_high")
 MOVED = ("higher", "lower")
+_RESULTS = (*LIFT, "verdict", "p_value", "p_adjusted", "ppr", "control", "treatment")
 _CORRECTIONS = {
     "holm": "corrected by Holm's method",
     "fdr": "corrected for the false discovery rate",
@@ -22,38 +23,64 @@ _CORRECTIONS = {
 }
 
 
-def judged(comparisons: list[Labelled], plan: Design, *, valid: bool) -> pl.DataFrame:
-    """One family of comparisons, with corrected p-values and the verdicts that follow from them."""
-    p_values = adjusted([result.p_cautious for _, result in comparisons], plan.correction)
-    rows = [
-        labels
-        | asdict(result)
-        | {"p_adjusted": p, "ppr": result.ppr}
-        | {"verdict": _verdict(result, p, plan.alpha) if valid else "invalid"}
-        for (labels, result), p in zip(comparisons, p_values, strict=True)
+@dataclass(frozen=True, kw_only=True)
+class LabelledContrast:
+    """A contrast, with what it compares and on how many units."""
+
+    metric: str
+    arm: str
+    contrast: Contrast
+    units: int | None = None
+    slice: str | None = None
+
+
+@dataclass(frozen=True)
+class ContrastFamily:
+    """Contrasts that are read together, and so share one false-positive rate."""
+
+    look: Look
+    members: list[LabelledContrast]
+
+    def rows(self, *, valid: bool) -> list[dict[str, Any]]:
+        """A table row for each member, with its corrected p-value and its verdict."""
+        p_values = self.look.adjust([each.contrast.p_conservative for each in self.members])
+        return [
+            {"slice": each.slice, "metric": each.metric, "arm": each.arm, "units": each.units}
+            | asdict(each.contrast)
+            | {"p_adjusted": p_value, "ppr": each.contrast.ppr}
+            | {"verdict": self._verdict(each.contrast, p_value) if valid else "invalid"}
+            for each, p_value in zip(self.members, p_values, strict=True)
+        ]
+
+    def _verdict(self, contrast: Contrast, p_adjusted: float) -> str:
+        if math.isnan(p_adjusted):
+            return "undefined"
+        if not self.look.is_significant(contrast, p_adjusted):
+            return "unclear"
+        return "lower" if contrast.effect < 0 else "higher"
+
+
+def effects_section(
+    family: ContrastFamily, design: Design, *, valid: bool, warnings: list[str]
+) -> Section:
+    """The verdict on each metric in each arm, after any `warnings` about the data."""
+    table = _table(family.rows(valid=valid)).select(
+        "metric", "arm", *_RESULTS, *EFFECT, "units", "note"
+    )
+    findings = [
+        *warnings,
+        *map(_sentence, table.iter_rows(named=True)),
+        _how_to_read(family.look, design, tests=int(table["p_adjusted"].is_not_nan().sum())),
     ]
-    names = [name for name in comparisons[0][0] if name != "units"]
-    verdict = ["verdict", "p_value", "p_adjusted", "ppr"]
-    return _table(rows).select(
-        *names, *LIFT, *verdict, "control", "treatment", *EFFECT, "units", "note"
-    )
-
-
-def effects_section(table: pl.DataFrame, plan: Design, *, warning: str | None) -> Section:
-    findings = [warning] if warning else []
-    findings += [_sentence(row) for row in table.iter_rows(named=True)]
-    tests = table["p_adjusted"].is_not_nan().sum()
-    many = f", {_CORRECTIONS[plan.correction]} over {tests} comparisons" if tests > 1 else ""
-    findings.append(
-        f"Ranges are {100 * (1 - plan.alpha):g}% intervals, each taken alone. Verdicts are for one "
-        f"look at the planned end{many}. PPR is the chance that an effect is positive under a flat "
-        "prior, and decides nothing."
-    )
     chart = _forest("Lift over the control (%)", "effects", x="metric")
     return Section(title="Effects", findings=findings, tables={"effects": table}, charts=[chart])
 
 
-def slices_section(table: pl.DataFrame) -> Section:
+def slices_section(family: ContrastFamily, *, valid: bool) -> Section:
+    """The same verdicts within each slice of the units."""
+    table = _table(family.rows(valid=valid)).select(
+        "slice", "metric", "arm", *_RESULTS, *EFFECT, "units", "note"
+    )
     moved = table.filter(pl.col("verdict").is_in(MOVED))
     findings = [
         _sentence(row, f"Where {row['slice']}, ") for row in moved.iter_rows(named=True)
@@ -68,11 +95,12 @@ def slices_section(table: pl.DataFrame) -> Section:
     )
 
 
-def daily_section(looks: list[tuple[Labelled, float]], plan: Design, *, valid: bool) -> Section:
-    """`looks` pairs each day's comparison with the error rate that was spent on it."""
+def daily_section(days: Mapping[int, ContrastFamily], design: Design, *, valid: bool) -> Section:
+    """The cumulative lifts on each day, counted from 1970, and whether they were clear by then."""
     rows = [
-        labels | asdict(result) | {"clear": valid and _clear(result, alpha)}
-        for (labels, result), alpha in looks
+        row | {"day": day, "clear": row["verdict"] in MOVED}
+        for day, family in days.items()
+        for row in family.rows(valid=valid)
     ]
     table = _table(rows).select(
         "metric", "arm", pl.col("day").cast(pl.Date), "units", *LIFT, *EFFECT, "clear", "note"
@@ -84,8 +112,8 @@ def daily_section(looks: list[tuple[Labelled, float]], plan: Design, *, valid: b
         for row in first.iter_rows(named=True)
     ] or ["No effect has been clear enough to stop early for."]
     findings.append(
-        f"The bands hold all together with {100 * (1 - plan.alpha):g}% confidence, even for "
-        "someone who looks every day, so they are wider than the intervals above."
+        f"The bands hold all together with {100 * (1 - design.alpha):g}% confidence, even for "
+        "someone who looks every day."
     )
     chart = Chart(
         title="Cumulative lift (%), with an always-valid band",
@@ -106,18 +134,30 @@ def daily_section(looks: list[tuple[Labelled, float]], plan: Design, *, valid: b
     )
 
 
+def signed(number: float, unit: str = "") -> str:
+    """A change to three significant digits, such as +1,230 or -0.5%."""
+    return f"{float(f'{number:.3g}'):+,g}{unit}"
+
+
 def _table(rows: list[dict[str, Any]]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema_overrides={"note": pl.String})
 
 
-def _verdict(result: Contrast, p_value: float, alpha: float) -> str:
-    if math.isnan(p_value):
-        return "undefined"
-    return MOVED[result.effect < 0] if p_value < alpha else "unclear"
-
-
-def _clear(result: Contrast, alpha: float) -> bool:
-    return result.p_cautious < alpha and not result.lift_low <= 0 <= result.lift_high
+def _how_to_read(look: Look, design: Design, *, tests: int) -> str:
+    confidence = f"{100 * (1 - design.alpha):g}%"
+    ppr = "PPR is the chance that an effect is positive under a flat prior, and decides nothing."
+    if isinstance(look, DailyLook):
+        return (
+            f"The test is taken to be running, on day {look.number}. These verdicts and ranges may "
+            f"be read every day, and hold all together with {confidence} confidence. At the "
+            f"planned end, give --final for narrower ranges. {ppr}"
+        )
+    many = f", {_CORRECTIONS[design.correction]} over {tests} comparisons" if tests > 1 else ""
+    daily = "" if design.final else " For verdicts that may be read every day, give --time."
+    return (
+        f"Ranges are {confidence} intervals, each taken alone. Verdicts are for one look at the "
+        f"planned end{many}.{daily} {ppr}"
+    )
 
 
 def _sentence(row: dict[str, Any], opening: str = "") -> str:
@@ -125,7 +165,7 @@ def _sentence(row: dict[str, Any], opening: str = "") -> str:
     if math.isnan(row["p_value"]):
         return f"{arm} cannot be judged on {metric}. {row['note']}"
     names, unit = (EFFECT, "") if math.isnan(row["lift_low"]) else (LIFT, "%")
-    size, low, high = (f"{float(f'{row[name]:.3g}'):+,g}{unit}" for name in names)
+    size, low, high = (signed(row[name], unit) for name in names)
     says = {
         "higher": f"raises {metric}",
         "lower": f"lowers {metric}",

@@ -9,9 +9,9 @@ import polars as pl
 from hedgerank.core.errors import ConfigError, suggest
 from hedgerank.core.keys import keys_of
 from hedgerank.experiments import Design
-from hedgerank.experiments.definitions import HLT7, MEASURES, Metric, Summed, parse_metrics
+from hedgerank.experiments.aggregators import aggregators_for
 from hedgerank.experiments.exposures import ExposureReader
-from hedgerank.experiments.quantities import DERIVED, Sums
+from hedgerank.experiments.metric_definitions import HLT7, MEASURES, Metric, Summed, parse_metrics
 from hedgerank.experiments.totals import Floats, running_totals
 from hedgerank.io.sources import Source, open_sources
 from hedgerank.simulation.audience import DAY_MS, midnight
@@ -50,7 +50,7 @@ class Measures:
                 hint = suggest(name, known)
                 raise ConfigError(f'this world has no "{name}". {hint}')
             self._add(name, source)
-        _running(source, surface.plan, self._metrics, sample["user_id"].unique(), [])
+        _running_sums(source, surface.plan, self._metrics, sample["user_id"].unique(), [])
 
     def _add(self, name: str, source: Source) -> None:
         if name == "hlt_efficiency":
@@ -78,39 +78,39 @@ class Measures:
         )
         start = midnight(experiment.warm_up)
         days = range(start // DAY_MS, start // DAY_MS + experiment.days)
-        tallies = _running(source, surface.plan, self._metrics, users, days)
+        sums = _running_sums(source, surface.plan, self._metrics, users, days)
         if "breakout" in self.reported:  # its units are the videos that are new since the start
             new = world.items().filter(pl.col("created_ms") >= start - DAY_MS)["video_id"]
             views = experiment.breakout_views
-            plan = replace(surface.plan, unit="video_id", new="duration_ms", breakout_views=views)
-            tallies |= _running(source, plan, {"breakout": Metric("broke_out")}, new, days)
-        return tallies
+            design = replace(surface.plan, unit="video_id", new="duration_ms", breakout_views=views)
+            sums |= _running_sums(source, design, {"breakout": Metric("broke_out")}, new, days)
+        return sums
 
 
 def _source(events: pl.DataFrame) -> Source:
     return open_sources(events.with_columns(arm=pl.lit("arm")))[0]
 
 
-def _running(
-    source: Source, plan: Design, metrics: Mapping[str, Metric], ids: pl.Series, days: Sequence[int]
+def _running_sums(
+    source: Source,
+    design: Design,
+    metrics: Mapping[str, Metric],
+    ids: pl.Series,
+    days: Sequence[int],
 ) -> Tallies:
-    wanted = {term for metric in metrics.values() for term in metric.terms}
-    derived = [kind(plan) for kind in DERIVED if wanted.intersection(kind.gives)]
-    collectors = [Sums(plan, list(metrics.values())), *derived]
+    aggregators = aggregators_for(design, list(metrics.values()))
     any_rows = False
-    for rows in ExposureReader([source], plan).read(
-        spec for each in collectors for spec in each.specs
+    for rows in ExposureReader([source], design).read(
+        spec for each in aggregators for spec in each.specs
     ):
-        for collector in collectors:
-            collector.add(rows)
+        for aggregator in aggregators:
+            aggregator.add(rows)
         any_rows = True
-    frames = [collector.result() for collector in collectors if any_rows]
+    frames = [aggregator.result() for aggregator in aggregators if any_rows]
     sums = {name: np.ones((len(days), 2, len(ids))) for name in metrics}
     units = pl.Series(keys_of(ids.cast(pl.String)))
     for day, totals in enumerate(running_totals(frames, units, days)):
         for name, metric in metrics.items():
-            values = totals.of(metric)
-            sums[name][day, 0] = values.top
-            if values.bottom is not None:
-                sums[name][day, 1] = values.bottom
+            for part, values in enumerate(totals.of(metric).parts):
+                sums[name][day, part] = values
     return sums

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hedgerank.experiments.lift_ratios import fieller
+from hedgerank.experiments.efficiency import fieller
 from hedgerank.experiments.totals import Floats
 
 ALPHA = 0.05
@@ -65,21 +65,21 @@ def lift(control: Floats, treatment: Floats, *, fewest: int = 2) -> Lift:
     )
 
 
-def ratio_of_lifts(top: Lift, bottom: Lift) -> tuple[float, float, float]:
+def ratio_of_lifts(numerator: Lift, denominator: Lift) -> tuple[float, float, float]:
     """The ratio with Fieller's interval, which is NaN if the lift below could be zero."""
-    if top.errors is None or bottom.errors is None or bottom.verdict == "same":
+    if numerator.errors is None or denominator.errors is None or denominator.verdict == "same":
         return math.nan, math.nan, math.nan
-    pairs = len(top.errors)
-    covariance = np.cov(top.errors, bottom.errors) / pairs
+    pairs = len(numerator.errors)
+    covariance = np.cov(numerator.errors, denominator.errors) / pairs
     covariance *= (_critical(pairs) / special.ndtri(ALPHA / 2)) ** 2  # from normal to Student's
-    low, high = fieller(np.array([top.value, bottom.value]), covariance, ALPHA)
-    return top.value / bottom.value if bottom.value else math.nan, low, high
+    low, high = fieller(np.array([numerator.value, denominator.value]), covariance, ALPHA)
+    return numerator.value / denominator.value if denominator.value else math.nan, low, high
 
 
 def _ratio(sums: Floats) -> tuple[float, Floats]:
-    top, bottom = sums
-    ratio = float(top.sum() / bottom.sum())
-    return ratio, (top - ratio * bottom) / bottom.mean()
+    numerator, denominator = sums
+    ratio = float(numerator.sum() / denominator.sum())
+    return ratio, (numerator - ratio * denominator) / denominator.mean()
 
 
 def _critical(pairs: int) -> float:

@@ -10,7 +10,7 @@ from hedgerank.io.header import looks_like_data
 from hedgerank.io.sources import Source
 
 _BY_COLUMN = re.compile(r"/(?!\s*([\d.]|\([\d\s.*/+\-e]*\)))")  # a division by no plain number
-_TEST = re.compile(r"[<>=]")
+_COMPARISON = re.compile(r"[<>=]")
 
 
 @dataclass(frozen=True)
@@ -21,31 +21,44 @@ class Summed:
     where: str | None = None
 
 
-# A plain string names a quantity of the ledger: "rows", or one that `quantities` derives.
+# A plain string names a quantity that an aggregator gives, such as `ROW_COUNT` or "sessions".
 Term = Summed | str
+MetricSpecs = str | Sequence[str] | Mapping[str, str]
+
+ROW_COUNT = "rows"
 
 
 @dataclass(frozen=True)
 class Metric:
-    top: Term
-    bottom: Term | None = None
+    """The mean over units of `numerator`, or its sum over the sum of `denominator`."""
+
+    numerator: Term
+    denominator: Term | None = None
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        return (self.top,) if self.bottom is None else (self.top, self.bottom)
+        """The numerator, and the denominator if there is one."""
+        return (self.numerator,) if self.denominator is None else (self.numerator, self.denominator)
 
     @property
     def inputs(self) -> list[str]:
-        """A row counts towards the metric only when none of these is missing."""
+        """The columns and expressions read. A row counts only when none of them is missing."""
         summed = [term for term in self.terms if isinstance(term, Summed)]
         return [spec for term in summed for spec in (term.value, term.where) if spec]
 
-    def column(self, part: str) -> str:
-        """The ledger's name for the metric's "top", its "bottom" or its "gaps" (missing rows)."""
-        term = {"top": self.top, "bottom": self.bottom}.get(part)
-        if term == "rows" and self.inputs:
-            term = None  # only the rows that count
-        return term if isinstance(term, str) else f"{part} of {self!r}"
+    @property
+    def missing_quantity(self) -> str:
+        """The name of the count of rows that lack one of the inputs."""
+        return f"missing in {self!r}"
+
+    def quantity(self, term: Term) -> str:
+        """The name under which one of the terms is summed.
+
+        Sums and row counts leave out the metric's incomplete rows, so each metric has its own.
+        """
+        if isinstance(term, Summed) or (term == ROW_COUNT and self.inputs):
+            return f"{term!r} in {self!r}"
+        return term
 
 
 # The built-in measures, and the options that each one needs.
@@ -68,34 +81,33 @@ MEASURES = {
 BREAKOUT, HLT_EFFICIENCY, LENGTH_EFFICIENCY = map(
     Metric, ("breakout", "hlt_efficiency", "length_efficiency")
 )
+WHOLE_ARM_METRICS = (BREAKOUT, HLT_EFFICIENCY, LENGTH_EFFICIENCY)
+
 HLT7 = Metric("hlt7")
 
 
-def parse_metrics(
-    metrics: str | Sequence[str] | Mapping[str, str], plan: Design, source: Source
-) -> dict[str, Metric]:
+def parse_metrics(metrics: MetricSpecs, design: Design, source: Source) -> dict[str, Metric]:
     """Each metric by its name. A column wins over a built-in measure of the same name."""
     listed = [metrics] if isinstance(metrics, str) else metrics
     specs = listed if isinstance(listed, Mapping) else {spec: spec for spec in listed}
     if not specs:
         raise ConfigError("Name at least one metric.")
-    for name in plan.covariates:
+    for name in design.covariates:
         if name not in specs:
             raise ConfigError(
                 f'A covariate is given for no metric "{name}". {suggest(name, specs)}'
             )
-    return {name: _parse(spec.strip(), plan, source) for name, spec in specs.items()}
+    return {name: _parse(spec.strip(), design, source) for name, spec in specs.items()}
 
 
-def _parse(spec: str, plan: Design, source: Source) -> Metric:
+def _parse(spec: str, design: Design, source: Source) -> Metric:
     if source.has(spec):
         return Metric(Summed(spec))
     if spec in MEASURES:
-        plan.require(spec, *MEASURES[spec])
-        return _measure(spec, plan)
+        design.require(spec, *MEASURES[spec])
+        return _measure(spec, design)
     if sides := _sides(spec, source):
-        top, bottom = (_term(side, plan, source) for side in sides)
-        return Metric(top, bottom)
+        return Metric(*(_term(side, design, source) for side in sides))
     if re.fullmatch(r"\w+", spec):
         advice = suggest(spec, [*source.columns, *MEASURES])
         if looks_like_data(source.columns):
@@ -104,7 +116,11 @@ def _parse(spec: str, plan: Design, source: Source) -> Metric:
     if re.fullmatch(r"\w+(\s*,\s*\w+)+", spec):
         raise ConfigError(f'"{spec}" is taken for one metric. Name each apart, with no commas.')
     bare = re.sub(r"'[^']*'|\"[^\"]*\"", "x", spec)
-    if plan.unit and _BY_COLUMN.search(bare) and not (_bracketed(bare) or _TEST.search(bare)):
+    if (
+        design.unit
+        and _BY_COLUMN.search(bare)
+        and not (_bracketed(bare) or _COMPARISON.search(bare))
+    ):
         raise ConfigError(
             f'"{spec}" can be read in two ways. For a ratio of two sums, write A/B, where each '
             "side is a name or is in brackets: (100 * clicks)/views. It needs no guard against "
@@ -132,27 +148,27 @@ def _bracketed(text: str) -> bool:
     return False
 
 
-def _term(spec: str, plan: Design, source: Source) -> Term:
+def _term(spec: str, design: Design, source: Source) -> Term:
     if spec == "views" and not source.has(spec):
-        return "rows"
-    metric = _parse(spec, plan, source)
-    if metric.bottom is not None or metric in (BREAKOUT, HLT_EFFICIENCY, LENGTH_EFFICIENCY):
+        return ROW_COUNT
+    metric = _parse(spec, design, source)
+    if metric.denominator is not None or metric in WHOLE_ARM_METRICS:
         raise ConfigError(f'"{spec}" is itself a ratio, and cannot be one side of another.')
-    return metric.top
+    return metric.numerator
 
 
-def _measure(name: str, plan: Design) -> Metric:
+def _measure(name: str, design: Design) -> Metric:
     match name:
         case "views":
-            return Metric("rows")
+            return Metric(ROW_COUNT)
         case "app_stay":
             return Metric("minutes", "active_days")
         case "vwr":
-            return Metric(Summed(str(plan.watch), plan.engagement), Summed(str(plan.watch)))
+            return Metric(Summed(str(design.watch), design.engagement), Summed(str(design.watch)))
         case "top_tag_ratio":
-            return Metric("narrow", "watched")
+            return Metric("concentrated", "watched")
         case "search_abandonment":
             return Metric("abandoned", "searches")
-        case "breakout" if plan.unit == plan.item:
+        case "breakout" if design.unit == design.item:
             return Metric("broke_out", "new_items")
     return Metric(name)

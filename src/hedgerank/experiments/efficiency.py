@@ -8,34 +8,38 @@ import polars as pl
 from scipy import special
 
 from hedgerank.core.results import Chart, Section
-from hedgerank.experiments.exposures import Rows
-from hedgerank.experiments.quantities import Collector
-from hedgerank.experiments.totals import Floats, Values, numbered
-from hedgerank.experiments.units import Units
+from hedgerank.experiments.aggregators import Aggregator
+from hedgerank.experiments.exposures import Exposures
+from hedgerank.experiments.totals import Floats, UnitValues, cap_factors, with_unit_indices
+from hedgerank.experiments.units import UnitTable
 
 
-class Lengths(Collector):
+class LengthBucketSums(Aggregator):
     """Each unit's views and watch time in each bucket of item length."""
 
     options = ("length", "watch")
     keys = ("unit", "bucket")
 
-    def take(self, rows: Rows) -> pl.DataFrame:
-        length = rows.numbers(self.plan.length)
+    def inputs_of(self, rows: Exposures) -> pl.DataFrame:
+        length = rows.numbers(self.design.length)
         frame = rows.select(
-            bucket=np.searchsorted(self.plan.length_buckets, length, side="right"),
+            bucket=np.searchsorted(self.design.length_buckets, length, side="right"),
             length=length,
-            watch=rows.numbers(self.plan.watch),
+            watch=rows.numbers(self.design.watch),
             views=np.ones(len(length)),
         )
         return self._complete(frame, "length", "watch").drop("length")
 
 
-def hlt_efficiency(experiment: Units, hlt7: Values, watch: Values) -> Section:
+def hlt_efficiency(
+    unit_table: UnitTable, hlt7: UnitValues, watch: UnitValues, alpha: float
+) -> Section:
     """−%ΔHLT7 / %Δwatch time: the active hours gained for each percent of watch time given up."""
     rows, findings = [], []
-    for arm in experiment.treatments:
-        row = _lift_ratio(experiment, arm, {"hlt7": hlt7.top, "watch": watch.top}, watch.known)
+    for arm in unit_table.treatments:
+        row = _lift_ratio(
+            unit_table, arm, {"hlt7": hlt7.numerator, "watch": watch.numerator}, watch.known, alpha
+        )
         row |= {"efficiency": -row["efficiency"], "low": -row["high"], "high": -row["low"]}
         rows.append({"arm": arm} | row)
         findings.append(
@@ -49,16 +53,19 @@ def hlt_efficiency(experiment: Units, hlt7: Values, watch: Values) -> Section:
     return Section(title="HLT-efficiency", findings=findings, tables={"efficiency": table})
 
 
-def length_efficiency(experiment: Units, lengths: Lengths) -> Section:
+def length_efficiency(unit_table: UnitTable, lengths: LengthBucketSums, alpha: float) -> Section:
     """%Δwatch time / %Δviews in each bucket of length."""
-    count, rows = experiment.units.height, []
-    tallied = numbered(lengths.result(), experiment.units["unit"]).sort("bucket")
-    for (bucket,), part in tallied.partition_by("bucket", as_dict=True).items():
-        sums = {name: np.bincount(part["unit"], part[name], count) for name in ("watch", "views")}
+    count, rows = unit_table.units.height, []
+    grouped = with_unit_indices(lengths.result(), unit_table.units["unit"]).sort("bucket")
+    for (bucket,), part in grouped.partition_by("bucket", as_dict=True).items():
+        sums = {}
+        for name in ("watch", "views"):
+            totals = np.bincount(part["unit"], part[name], count).astype(np.float64)
+            sums[name] = totals * cap_factors(totals, unit_table.design.cap)
         rows += [
-            {"length": _bucket_name(list(experiment.plan.length_buckets), bucket), "arm": arm}
-            | _lift_ratio(experiment, arm, sums, np.ones(count, bool))
-            for arm in experiment.treatments
+            {"length": _bucket_name(list(unit_table.design.length_buckets), bucket), "arm": arm}
+            | _lift_ratio(unit_table, arm, sums, np.ones(count, bool), alpha)
+            for arm in unit_table.treatments
         ]
     title = "Efficiency by length"
     if not rows:
@@ -89,12 +96,12 @@ def _bucket_name(edges: list[float], bucket: int) -> str:
 
 
 def _lift_ratio(
-    experiment: Units, arm: str, sums: dict[str, Any], known: np.ndarray
+    unit_table: UnitTable, arm: str, sums: dict[str, Any], known: np.ndarray, alpha: float
 ) -> dict[str, Any]:
     """The first sum's lift over the second's, with Fieller's interval."""
     control, treatment = (
         np.stack([values[span][known[span]] for values in sums.values()])
-        for span in (experiment.spans[experiment.control], experiment.spans[arm])
+        for span in (unit_table.arm_ranges[unit_table.control], unit_table.arm_ranges[arm])
     )
     lifts, note = np.full(2, np.nan), None
     low = high = math.nan
@@ -105,7 +112,7 @@ def _lift_ratio(
         growth = treatment.mean(axis=1, keepdims=True) / base
         lifts = growth[:, 0] - 1
         noise = sum(np.cov(x / base) / x.shape[1] for x in (treatment, control * growth))
-        low, high = fieller(lifts, np.asarray(noise), experiment.plan.alpha)
+        low, high = fieller(lifts, np.asarray(noise), alpha)
         if math.isnan(low):
             note = f"The change in {list(sums)[1]} could be zero, so the ratio has no bounds."
     named = {f"{name}_lift_pct": 100 * float(lift) for name, lift in zip(sums, lifts, strict=True)}

@@ -9,8 +9,9 @@ BATCH_ROWS = 1_000_000
 
 
 class StreamingGroupBy:
-    """`merges` must give the same answer on their own output, as sum (the default) and min do.
+    """Groups the rows of all added frames by `keys`, and aggregates them with `merges`.
 
+    `merges` must give the same answer on their own output, as sum (the default) and min do.
     With no keys, every row is a group of its own.
     """
 
@@ -23,6 +24,7 @@ class StreamingGroupBy:
         self._room = BATCH_ROWS
 
     def add(self, frame: pl.DataFrame) -> None:
+        """Take in more rows."""
         by_day = "day" in self._keys and frame.height
         for day, part in (
             frame.partition_by("day", as_dict=True) if by_day else {0: frame}
@@ -33,6 +35,7 @@ class StreamingGroupBy:
             self._merge()
 
     def result(self) -> pl.DataFrame:
+        """A row for each group so far."""
         self._merge()
         return pl.concat(self._merged.values(), how="diagonal")
 
