@@ -26,7 +26,7 @@ from hedgerank.core.links import to_link
 from hedgerank.core.metrics import quantile_bins
 from hedgerank.core.results import Section
 from hedgerank.evaluation.held_out import score_held_out
-from hedgerank.features.reading import open_log
+from hedgerank.features.reading import TableRows, open_log
 from hedgerank.features.requests import Request
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.simulation import VideoPlatform
@@ -153,7 +153,9 @@ def _demo_config() -> dict[str, Any]:
 
 def _against_truth(model: hedgerank.Model, world: VideoPlatform, log: pl.DataFrame) -> pl.DataFrame:
     """The prediction and the truth are both for each row's logged position."""
-    columns = score_held_out(model.scorer, open_log(model.config, log), 1).columns
+    columns = score_held_out(
+        model.scorer, [*map(TableRows, open_log(model.config, log))], 1
+    ).columns
     true, chance = world.truth(log)["true_click"].to_numpy(), columns["click"].astype(float)
     on_link = (to_link("binary", chance) - to_link("binary", true)) ** 2
     frame = pl.DataFrame({"error": (chance - true) ** 2, "decile": quantile_bins(chance, 10)})

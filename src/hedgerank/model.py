@@ -30,7 +30,7 @@ from hedgerank.scoring.snapshot import Snapshot
 if TYPE_CHECKING:
     from hedgerank.evaluation.policies.plan import Policies
     from hedgerank.training.intake import Redelivered
-    from hedgerank.training.trainer import Learned, TrainingRequest
+    from hedgerank.training.request import Learned, TrainingRequest
 
 Data = Any  # a Polars, pandas or Arrow frame; a path, glob or folder; or a list of these
 Place = str | os.PathLike[str]
@@ -54,20 +54,20 @@ def fit(
 
     With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
     """
-    from hedgerank.training.trainer import TrainingRequest
+    from hedgerank.training.request import TrainingRequest
 
     parsed = Config.read(config)
     if log is None and not parsed.log.path:
         raise ConfigError("There is no log to learn from. Set `path` in [log], or pass `log`.")
     request = TrainingRequest(
-        log=parsed.log.path if log is None else log,
-        candidates=(parsed.log.candidates or None) if candidates is None else candidates,
         tables={"user": users, "item": items},
         threads=threads,
         device=device,
         delegate=Cluster.named(ray, workers, threads, device),
     )
-    return Model(*_learn(parsed, None, request))
+    log = parsed.log.path if log is None else log
+    candidates = (parsed.log.candidates or None) if candidates is None else candidates
+    return Model(*_learn(parsed, None, request, log, candidates))
 
 
 def load(folder: Place) -> "Model":
@@ -124,15 +124,13 @@ class Model:
         again with changes, and `force` accepts a period whose metrics collapse. Of the
         server's log, `wait_minutes` takes requests of that age even if feedback may still come.
         """
-        from hedgerank.training.trainer import TrainingRequest
+        from hedgerank.training.request import TrainingRequest
 
         if redelivered not in ("refuse", "skip", "learn"):
             raise ConfigError(
                 f'redelivered must be "refuse", "skip" or "learn", not {redelivered!r}.'
             )
         request = TrainingRequest(
-            log=log,
-            candidates=candidates,
             tables={"user": users, "item": items},
             redelivered=redelivered,
             force=force,
@@ -140,7 +138,9 @@ class Model:
             device=device,
             delegate=Cluster.named(ray, workers, threads, device),
         )
-        snapshot, self.learned = _learn(self.config, self.scorer.snapshot, request, wait_minutes)
+        snapshot, self.learned = _learn(
+            self.config, self.scorer.snapshot, request, log, candidates, wait_minutes
+        )
         self.scorer = Scorer(snapshot)
         vars(self).pop("_decider", None)
         return self.learned
@@ -293,17 +293,21 @@ def _learn(
     config: Config,
     before: Snapshot | None,
     request: "TrainingRequest",
+    log: Data,
+    candidates: Data,
     wait_minutes: float | None = None,
 ) -> tuple[Snapshot, "Learned"]:
-    """Learn a request whose log may be, or include, the server's."""
+    """Learn from a log that may be, or include, the server's."""
     from hedgerank.decisions.lessons import lessons
     from hedgerank.training.trainer import learn
 
     saved = before.arrays if before else None
-    with lessons(config, request.log, request.candidates, saved=saved, wait=wait_minutes) as given:
+    with lessons(config, log, candidates, saved=saved, wait=wait_minutes) as given:
         if not before:
             given.require_rows()
-        read = replace(request, log=given.log, candidates=given.candidates, bookmarks=given.marks)
+        read = replace(
+            request, log=given.log, candidates=given.candidates, bookmarks=given.bookmarks
+        )
         snapshot, learned = learn(config, before, read)
     return snapshot, replace(learned, notes=[*given.notes, *learned.notes])
 

@@ -9,7 +9,7 @@ import hedgerank
 from benchmarks.off_policy import OTHER, coverage, runs
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.evaluation import held_out
-from hedgerank.scoring import sorting
+from hedgerank.io import spool
 
 
 def compare(video, log=None, **options):
@@ -81,7 +81,7 @@ def test_categories_go_by_their_names_or_else_by_an_item(video, report):
 def test_scattered_candidates_on_disk_and_positions_from_one_change_nothing(
     video, report, monkeypatch
 ):
-    monkeypatch.setattr(sorting, "PIECE_ROWS", 2048)
+    monkeypatch.setattr(spool, "GROUPED_ROWS", 2048)
     scattered = video.candidates.sample(fraction=1, shuffle=True, seed=0)
     log = video.log.with_columns(pl.col("position") + 1)
     found = compare(video, log, candidates=list(scattered.iter_slices(3000)))

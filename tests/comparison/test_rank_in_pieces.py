@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from hedgerank.core.rows import Rows
+from hedgerank.io import spool
 from hedgerank.io.sources import Source
-from hedgerank.scoring import sorting
 
 POLICY = {
     "value": {"click": 1.0},
@@ -19,8 +20,7 @@ POLICY = {
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(sorting, "PIECE_ROWS", 256)
-    monkeypatch.setattr(sorting, "_BLOCKS", 4)
+    monkeypatch.setattr(spool, "GROUPED_ROWS", 256)
     monkeypatch.setattr(Source, "chunks", _with_rows(Source.chunks, 100))
 
 
@@ -50,13 +50,10 @@ def test_scattered_requests_come_out_as_they_do_in_memory(base_model, impression
 
 @pytest.mark.usefixtures("small_pieces")
 def test_pieces_stay_small_and_keep_each_key_whole():
-    keys = np.random.default_rng(0).integers(700, size=5000).astype(np.uint64)
-    keys[::10] = np.iinfo(np.uint64).max  # one key with more rows than a piece
-    given = [
-        sorting.Piece(pl.DataFrame(), {"key": keys[rows], "row": rows})
-        for rows in np.split(np.arange(5000), 50)
-    ]
-    pieces = [piece.rows for piece in sorting.grouped(given, "key")]
-    assert max(len(rows["key"]) for rows in pieces[:-1]) < 300
-    found = [rows["row"][np.argsort(rows["key"], kind="stable")] for rows in pieces]
+    keys = np.random.default_rng(0).integers(700, size=5000)
+    keys[::10] = np.iinfo(np.int64).max  # one key with more rows than a piece
+    given = [Rows(features={"row": at}, time=keys[at]) for at in np.split(np.arange(5000), 50)]
+    pieces = list(spool.grouped(given, lambda rows: rows.time))
+    assert max(map(len, pieces[:-1])) < 2 * 256
+    found = [rows.features["row"][np.argsort(rows.time, kind="stable")] for rows in pieces]
     np.testing.assert_array_equal(np.concatenate(found), np.argsort(keys, kind="stable"))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hedgerank.core.keys import UNKNOWN, keys_of_values
+from hedgerank.core.rows import Rows
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.io.spool import Spool
 
@@ -69,10 +70,12 @@ def test_the_spool_gives_back_each_kept_row_once_and_whole(sources, wanted, size
         for source, (rows, width) in enumerate(sources):
             numbers, parts = source * 10_000 + np.arange(rows), rng.integers(-2, 3, rows)
             tags = np.tile(numbers[:, None], width).astype(np.uint64)
-            spool.add({"n": numbers, "half": numbers / 2, "tags": tags}, parts, source)
+            spool.add(
+                Rows(features={"n": numbers, "half": numbers / 2, "tags": tags}), parts, source
+            )
             kept += numbers[np.isin(parts, list(wanted)) & ((source > 0) | (parts != 1))].tolist()
         spool.discard(range(1, 2), 0)
-        chunks = list(spool.chunks(wanted, size, rng))
+        chunks = [chunk.features for chunk in spool.shuffled(wanted, size, rng)]
         assert sum(spool.sizes().get(part, 0) for part in wanted) == len(kept)
     assert sorted(number for chunk in chunks for number in chunk["n"].tolist()) == kept
     for chunk in chunks:
@@ -83,6 +86,19 @@ def test_the_spool_gives_back_each_kept_row_once_and_whole(sources, wanted, size
 
 def test_the_spool_shuffles_a_sorted_log():
     with Spool() as spool:
-        spool.add({"n": np.arange(40_000)}, np.zeros(40_000, int), 0)
-        first = next(spool.chunks([0], 20_000, np.random.default_rng(0)))["n"]
+        spool.add(Rows(features={"n": np.arange(40_000)}), np.zeros(40_000, int), 0)
+        first = next(spool.shuffled([0], 20_000, np.random.default_rng(0))).features["n"]
     assert np.ptp(first[:200]) > 30_000
+
+
+@given(st.lists(st.lists(st.integers(-5, 30), min_size=1), min_size=1), st.integers(1, 20))
+def test_the_spool_sorts_stably_and_keeps_each_key_whole(additions, size):
+    keys, added = np.concatenate(additions), 0
+    with Spool(lambda rows: rows.time, block=3) as spool:
+        for times in additions:
+            numbers = np.arange(added, added := added + len(times))
+            spool.add(Rows(features={"n": numbers}, time=np.array(times)))
+        chunks = list(spool.ordered([0], size))
+    found = np.concatenate([chunk.features["n"] for chunk in chunks])
+    np.testing.assert_array_equal(found, np.argsort(keys, kind="stable"))
+    assert sum(len(set(chunk.time)) for chunk in chunks) == len(set(keys))

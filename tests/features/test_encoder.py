@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import hedgerank
 from hedgerank.config import Config
-from hedgerank.core.arrays import take
 from hedgerank.features.encoder import Encoder
 from hedgerank.io.sources import open_sources
 from hedgerank.state import counters as history
@@ -71,7 +70,7 @@ def new_encoder():
 @given(logs)
 def test_counts_activity_and_age_are_as_of_the_start_of_the_day(log):
     for chunk, batch, earlier in walk(log, new_encoder()):
-        for row, facts in zip(chunk, batch["facts"].tolist(), strict=True):
+        for row, facts in zip(chunk, batch.facts.tolist(), strict=True):
             today, own = row["day"], sharing(row, ["item"], earlier)
             days = {r["day"] for r in sharing(row, ["user"], earlier) if r["day"] >= today - 4}
             covered = min(4, max(1, today - min(log)))
@@ -94,7 +93,7 @@ def test_rates_are_smoothed_weighted_means_of_earlier_labels(log):
                 own = [(r["w"] / unit, r["y"]) for r in sharing(row, key, labelled)]
                 clicks = sum(w * y for w, y in own) + prior * overall
                 expected.append(2 * np.log(clicks / (sum(w for w, _ in own) + prior) / overall))
-            found = batch["numbers"][:, names.index(f"{'×'.join(key)}.click_rate")]
+            found = batch.numbers[:, names.index(f"{'×'.join(key)}.click_rate")]
             assert found == pytest.approx(expected, abs=1e-4)
 
 
@@ -102,15 +101,15 @@ def test_rates_are_smoothed_weighted_means_of_earlier_labels(log):
 def test_an_encoding_is_finite_its_rows_own_and_survives_a_save(log, later):
     encoder = new_encoder()
     for _, batch, _ in walk(log, encoder):
-        assert np.isfinite(batch["numbers"]).all()
+        assert np.isfinite(batch.numbers).all()
     frame = pl.DataFrame(later, schema=SCHEMA, orient="row").with_columns(time=START * DAY)
-    rows, state = parsed(encoder, frame), {n: a.copy() for n, a in encoder.state().items()}
+    rows, state = parsed(encoder, frame), encoder.state().writable()
     whole, restored = encoder.encode(rows), Encoder(encoder.config, encoder.notes, state)
-    assert np.isfinite(whole["numbers"]).all()
+    assert np.isfinite(whole.numbers).all()
     for index in range(len(later)):
-        alone = restored.encode(take(rows, slice(index, index + 1)))
+        alone = restored.encode(rows.take(slice(index, index + 1)))
         for name in ("slots", "tags", "numbers", "facts"):
-            np.testing.assert_array_equal(alone[name][0], whole[name][index])
+            np.testing.assert_array_equal(getattr(alone, name)[0], getattr(whole, name)[index])
     for name, array in encoder.state().items():
         np.testing.assert_array_equal(array, state[name])
 

@@ -7,7 +7,8 @@ import pytest
 import hedgerank
 from hedgerank.decisions import read_decisions
 from hedgerank.decisions.lessons import lessons
-from hedgerank.policy.policy import Flips, Policy
+from hedgerank.policy.policy import Policy
+from hedgerank.policy.withholding import Flips
 
 WIDGETS = ["sponsored", "videos", "guide", "deals", "related", "buy_again"]
 
@@ -43,12 +44,12 @@ def test_a_pages_reward_credits_each_flipped_decision_whether_or_not_it_was_seen
     shop.stop()
     model = hedgerank.load(shop.model)
     with lessons(model.config, shop.log) as given:
-        rows = pl.read_parquet(given.log)
-    a, e, y = pl.col("@shown"), pl.col("@propensity"), pl.col("@reward.viewed")
+        rows = pl.read_parquet([each.name for each in given.log])
+    a, e, y = pl.col("@shown."), pl.col("@propensity."), pl.col("@rewards.viewed")
     psi = (a - e) * (y - y.mean()) / (e * (1 - e))
     found = rows.group_by("widget").agg(pl.len(), psi.mean().alias("uplift"), a.mean(), e.mean())
     assert (found["len"].to_list(), rows["@seen"].sum()) == ([400] * 4, 0)
-    np.testing.assert_allclose(found["@shown"], found["@propensity"], atol=0.12)
+    np.testing.assert_allclose(found["@shown."], found["@propensity."], atol=0.12)
     truth = [{"deals": 2, "videos": -1}.get(widget, 0) for widget in found["widget"]]
     assert any(truth)
     np.testing.assert_allclose(found["uplift"], truth, atol=0.55)
@@ -64,8 +65,8 @@ def test_a_shuffled_or_repeated_request_is_no_evidence_for_uplift(shop):
         seen = [{"item": widget, "is_click": 0} for widget in WIDGETS]
         client.post("/feedback", json={"id": name, "items": seen, "page": {"viewed": 1}})
     with lessons(hedgerank.load(shop.model).config, shop.log) as given:
-        rows = pl.read_parquet(given.log)
-    assert rows.drop_nans("@reward.viewed")["@request"].to_list() == ["fair"] * 6
+        rows = pl.read_parquet([each.name for each in given.log])
+    assert rows.drop_nans("@rewards.viewed")["@request"].to_list() == ["fair"] * 6
 
 
 def test_with_no_log_nothing_is_left_to_chance(shop, search):

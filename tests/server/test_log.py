@@ -27,7 +27,9 @@ def lesson(site):
     model = hedgerank.load(site.model)
     with lessons(model.config, site.log, saved=model.scorer.snapshot.arrays) as given:
         rows, candidates = (
-            pl.concat(map(pl.read_parquet, paths), how="diagonal_relaxed") if paths else None
+            pl.concat((pl.read_parquet(each.name) for each in paths), how="diagonal_relaxed")
+            if paths
+            else None
             for paths in (given.log, given.candidates)
         )
     return rows, candidates, " ".join(given.notes)
@@ -69,7 +71,7 @@ def test_only_items_reported_as_seen_are_learned_and_a_label_left_out_is_unknown
     client.post("/feedback", json={"id": answer["id"], "items": [*items, {"item": "never shown"}]})
     site.stop()
     rows, _, notes = lesson(site)
-    learned = rows.select("video_id", "@position", "@label.click", "@label.finish")
+    learned = rows.select("video_id", "@position.", "@labels.click", "@labels.finish")
     assert set(learned.rows()) == {(first, 4, None, 1), (third, 2, 1, None)}
     assert "duration_ms" not in rows  # it was looked up, so a newer table may correct it
     assert "no feedback, which teach nothing: 1." in notes
@@ -90,7 +92,7 @@ def test_feedback_counts_once_and_only_in_time_for_a_known_request(site, ask, me
     assert metric(one, "feedback_total", request="unknown") == 1
     site.stop()
     rows, _, notes = lesson(site)
-    assert rows.select("request_id", "@label.like").rows() == [(answer["id"], 1)] * 2
+    assert rows.select("request_id", "@labels.like").rows() == [(answer["id"], 1)] * 2
     assert "counted once: 2." in notes
     assert "after the waiting time: 2." in notes
 
@@ -116,7 +118,7 @@ def test_a_label_out_of_range_is_left_out_and_blocks_nothing(site, ask):
     tell(client, ask(client), play_time_ms=-5)
     site.stop()
     rows, _, notes = lesson(site)
-    assert rows["@label.watch"].to_list() == [None, None]
+    assert rows["@labels.watch"].to_list() == [None, None]
     assert 'task "watch" left out, as they are out of range: 2.' in notes
 
 
@@ -252,7 +254,7 @@ def test_logs_named_together_are_joined_and_a_copy_counts_once(site, ask, tmp_pa
     tell(other, ask(other), seen=2)
     site.stop()
     with lessons(hedgerank.load(site.model).config, [site.log, elsewhere, copy]) as given:
-        assert len(pl.read_parquet(given.log)) == 5
+        assert len(pl.read_parquet([each.name for each in given.log])) == 5
         assert not any("eedback skipped" in note or "Duplicate" in note for note in given.notes)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -91,7 +92,7 @@ def test_a_model_that_learns_only_from_the_servers_log_improves(site, video, lau
     clicks = [model.score(rows.with_columns(position=at))["click"] for at in (0, 9)]
     assert clicks[0].equals(clicks[1])
     parsed = model.decider().answer(1, [1] * 2, {"source": "popular"}).scored.rows
-    first, tenth = model.scorer.score(parsed | {"@position": np.array([0.0, 9])}).columns["click"]
+    first, tenth = model.scorer.score(replace(parsed, position=np.array([0.0, 9]))).columns["click"]
     assert first > 1.15 * tenth
 
 

@@ -11,7 +11,7 @@ from hedgerank.cli.common import Json, Ray, Threads, Workers, limit_threads, say
 from hedgerank.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from hedgerank.training.trainer import Learned
+    from hedgerank.training.request import Learned
 
 Device = Annotated[str, Parameter(help='Where to train: "cpu" or "cuda".')]
 

@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import torch
 
-from hedgerank.core.arrays import Rows
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.encoder import Encoder
 from hedgerank.training.monitor import Record
 from hedgerank.training.network import Network
 
-EncoderState = tuple[dict[str, Any], Rows]
+EncoderState = tuple[dict[str, Any], SavedArrays]
 
 
 def state_of(encoder: Encoder) -> EncoderState:

@@ -14,7 +14,7 @@ from hedgerank.core.parallel import thread_count
 
 if TYPE_CHECKING:
     from hedgerank.training.loop import Loop
-    from hedgerank.training.schedule import Stretch
+    from hedgerank.training.schedule import Period
 
 _PATIENCE = 3  # seconds
 _ADDRESS = re.compile(r"(?:\[([\da-fA-F:]+)\]|([\w.-]+)):(\d{1,5})")
@@ -63,11 +63,11 @@ class Cluster:
         threads = None if threads is None else thread_count(threads)
         return cls(address=address, workers=workers, threads=threads)
 
-    def __call__(self, loop: "Loop", stretches: list["Stretch"]) -> list[str]:
+    def __call__(self, loop: "Loop", periods: list["Period"]) -> list[str]:
         """Run a loop there."""
         from hedgerank.cluster.training import run_on
 
-        return run_on(self, loop, stretches)
+        return run_on(self, loop, periods)
 
     @contextmanager
     def joined(self) -> Iterator[None]:

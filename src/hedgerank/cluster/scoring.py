@@ -12,8 +12,9 @@ import ray
 import ray.data
 
 from hedgerank.cluster.connection import Cluster
-from hedgerank.core.arrays import Rows
+from hedgerank.core.arrays import Columns
 from hedgerank.core.parallel import thread_count
+from hedgerank.core.rows import Rows
 from hedgerank.io.sources import Source
 from hedgerank.scoring.batch import joined, parsed, score_sources
 from hedgerank.scoring.scorer import Scorer
@@ -55,10 +56,10 @@ class _Scoring:
         return _packed(self._scorer.score(_unpacked(block)).columns)
 
 
-def _packed(rows: Rows) -> pa.Table:
+def _packed(rows: Rows | Columns) -> pa.Table:
     """A chunk as one cell, since its arrays differ in shape from each other and between chunks."""
     return pa.table({"chunk": pa.array([pickle.dumps(rows, protocol=5)], pa.large_binary())})
 
 
-def _unpacked(block: pa.Table) -> Rows:
+def _unpacked(block: pa.Table) -> Any:
     return pickle.loads(block["chunk"][0].as_buffer())

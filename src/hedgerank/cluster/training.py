@@ -12,24 +12,24 @@ from hedgerank.cluster.checkpoint import CheckpointShard, state_of
 from hedgerank.cluster.checkpoint_actor import CheckpointActor, RunStatus
 from hedgerank.cluster.connection import Cluster
 from hedgerank.cluster.worker import Job, work
-from hedgerank.core.arrays import Rows
+from hedgerank.core.saved import SavedArrays
 from hedgerank.training.loop import Loop
-from hedgerank.training.schedule import Stretch
+from hedgerank.training.schedule import Period
 
 _RESTARTS = 3
 _USEFUL_THREADS = 4
 
 
-def run_on(cluster: Cluster, loop: Loop, stretches: list[Stretch]) -> list[str]:
+def run_on(cluster: Cluster, loop: Loop, periods: list[Period]) -> list[str]:
     """Leave `loop` as its own `run` would. Returns a note of what it took."""
     with cluster.joined():
         workers, threads = cluster.room(most_threads=_USEFUL_THREADS)
-        job = _job(loop, stretches, workers, threads)
+        job = _job(loop, periods, workers, threads)
         _train(cluster, job, workers)
         outcome: RunStatus = ray.get(job.checkpoints.outcome.remote())
     if outcome.fault:
         raise outcome.fault
-    assert outcome.periods == len(stretches)
+    assert outcome.periods == len(periods)
     _take_on(loop, [CheckpointShard.load(each) for each in outcome.checkpoint])
     restarts = outcome.starts - 1
     return [
@@ -39,19 +39,19 @@ def run_on(cluster: Cluster, loop: Loop, stretches: list[Stretch]) -> list[str]:
     ]
 
 
-def _job(loop: Loop, stretches: list[Stretch], workers: int, threads: int) -> Job:
+def _job(loop: Loop, periods: list[Period], workers: int, threads: int) -> Job:
     signals = list(loop.network.signals)
     pieces = max(1, min(workers, len(signals)))
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     start = CheckpointShard(loop.network, loop.records, state_of(loop.encoder)).dump()
     return Job(
-        stretches=stretches,
+        periods=periods,
         checkpoints=ray.remote(CheckpointActor)
         .options(num_cpus=0, label_selector=here)
         .remote(start, pieces),
         portions={
-            number: [ray.put(portion) for portion in loop.feed(number, stretch)]
-            for number, stretch in enumerate(stretches, len(loop.records) + 1)
+            number: [ray.put(portion) for portion in loop.feed(number, period)]
+            for number, period in enumerate(periods, len(loop.records) + 1)
         },
         signals=signals,
         pieces=pieces,
@@ -81,7 +81,7 @@ def _train(cluster: Cluster, job: Job, workers: int) -> None:
 def _take_on(loop: Loop, pieces: list[CheckpointShard]) -> None:
     """The encoder and the ranker of the first worker, and each signal from the one that has it."""
     loop.encoder, loop.records[:] = pieces[0].encoder(), pieces[0].records
-    arrays: Rows = {}
+    arrays = SavedArrays()
     for piece in reversed(pieces):
         arrays |= piece.network.state(loop.encoder.vocabulary.size)
     notes = {name: s.notes for piece in pieces for name, s in piece.network.signals.items()}

@@ -11,10 +11,10 @@ import ray
 from hedgerank.cluster import checkpoint
 from hedgerank.cluster.exchange import Workers
 from hedgerank.core.errors import ClusterError, HedgerankError
-from hedgerank.signals.base import Period
-from hedgerank.training.feed import Portion
+from hedgerank.core.rows import Rows
+from hedgerank.signals.base import PeriodContext
 from hedgerank.training.loop import EncodedChunk, Loop
-from hedgerank.training.schedule import Stretch
+from hedgerank.training.schedule import Period
 from hedgerank.training.trainer import torch_for
 
 
@@ -22,7 +22,7 @@ from hedgerank.training.trainer import torch_for
 class Job:
     """What every worker is told."""
 
-    stretches: list[Stretch]
+    periods: list[Period]
     portions: dict[int, list[Any]]  # in the object store, by the period's number
     signals: list[str]
     pieces: int  # of a checkpoint
@@ -31,7 +31,7 @@ class Job:
     threads: int
     version: str
 
-    def feed(self, number: int, stretch: Stretch) -> Iterator[Portion]:
+    def feed(self, number: int, period: Period) -> Iterator[Rows]:
         """Copies, since the object store's arrays cannot be written to."""
         return (copy.deepcopy(ray.get(each)) for each in self.portions[number])
 
@@ -47,7 +47,7 @@ def work(job: Job) -> None:
             )
         with torch_for(job.threads, "cpu"):
             loop = _resumed(job, group)
-            loop.run(job.stretches[loop.done :])
+            loop.run(job.periods[loop.done :])
     except HedgerankError as fault:  # every worker has it, and a restart would meet it again
         ray.get(job.checkpoints.refuse.remote(fault))
 
@@ -81,30 +81,30 @@ class WorkerLoop(Loop):
     _encoders: dict[int, checkpoint.EncoderState] = field(default_factory=dict)
     _fault: HedgerankError | None = None
 
-    def _encode(self, number: int, stretch: Stretch) -> Iterator[EncodedChunk]:
+    def _encode(self, number: int, period: Period) -> Iterator[EncodedChunk]:
         """Copy the encoder as it closes a period: it is further on when that has been learned."""
-        for piece in super()._encode(number, stretch):
-            if piece.closes and self.group.rank == 0:
+        for piece in super()._encode(number, period):
+            if piece.batch is None and self.group.rank == 0:
                 self._encoders[number] = checkpoint.state_of(self.encoder)
             yield piece
 
-    def _each_signal(self, periods: dict[str, Period], hook: str, *arguments: Any) -> None:
+    def _each_signal(self, contexts: dict[str, PeriodContext], hook: str, *arguments: Any) -> None:
         """Hold an error until the period ends: the other workers would wait for this one."""
         try:
             if not self._fault:
-                super()._each_signal(periods, hook, *arguments)
+                super()._each_signal(contexts, hook, *arguments)
         except HedgerankError as fault:
             self._fault = fault
 
     def _learn(
         self,
         number: int,
-        stretch: Stretch,
+        period: Period,
         pieces: Iterator[EncodedChunk],
         tick: Callable[[int], None],
     ) -> None:
         group, before = self.group, self.group.sent
-        super()._learn(number, stretch, pieces, tick)
+        super()._learn(number, period, pieces, tick)
         faults, sent = zip(*group.told((self._fault, group.sent - before)), strict=True)
         if any(faults):
             raise next(filter(None, faults))

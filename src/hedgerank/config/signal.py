@@ -11,18 +11,29 @@ if TYPE_CHECKING:
     from hedgerank.config import Config
 
 Domain = Literal["binary", "amount", "real", "chance", "key", "name"]
+# The field of `LoggedRows`, or of its `Trial`, that a column of the log fills.
+Target = Literal[
+    "scores", "labels", "extra", "weight", "position", "completed",
+    "shown", "propensity", "rewards", "unit", "group", "observed",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogColumn:
     """Something other than a feature that is read from each row of a log."""
 
-    name: str  # in `Rows`; begins with "@"
+    target: Target
+    name: str = ""  # within a target that holds several columns: a task's or a reward's
     source: str | float  # a column, a SQL expression or a constant
     domain: Domain  # 0 or 1; at least 0; finite; in [0, 1]; an id; text to print, blank if absent
     purpose: str  # for messages, such as 'task "click"'
     advice: str = ""  # what to do about a value outside the domain
     outcome: bool = False  # may be missing, and must not be made of features alone
+
+    @property
+    def stated(self) -> str:
+        """The name under which the server's log states this column's values."""
+        return f"@{self.target}.{self.name}"
 
 
 class SignalSection(Table):
@@ -51,7 +62,7 @@ class SignalSection(Table):
         return []
 
     def log_columns(self, config: "Config") -> list[LogColumn]:
-        """What it reads from the log. Rows whose "@shown" is 0 are not impressions."""
+        """What it reads from the log. A row that was not `shown` is no impression."""
         return []
 
     def examines(self, config: "Config") -> list[str]:

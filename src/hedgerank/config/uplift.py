@@ -96,9 +96,9 @@ class Uplift(SignalSection):
 
     def log_columns(self, config: "Config") -> list[LogColumn]:
         columns = [
-            LogColumn(name="@shown", source=self.shown, domain="binary", purpose="uplift.shown"),
+            LogColumn(target="shown", source=self.shown, domain="binary", purpose="uplift.shown"),
             LogColumn(
-                name="@propensity",
+                target="propensity",
                 source=self.propensity,
                 domain="chance",
                 purpose="uplift.propensity",
@@ -107,7 +107,8 @@ class Uplift(SignalSection):
         ]
         columns += [
             LogColumn(
-                name=f"@reward.{name}",
+                target="rewards",
+                name=name,
                 source=name,
                 domain=kind,
                 purpose="uplift.reward",
@@ -118,15 +119,15 @@ class Uplift(SignalSection):
         ]
         if self.unit:
             unit = config.column_of(self.unit)
-            columns += [LogColumn(name="@unit", source=unit, domain="key", purpose="uplift.unit")]
+            columns += [LogColumn(target="unit", source=unit, domain="key", purpose="uplift.unit")]
         if self.by:
             columns += [
-                LogColumn(name="@group", source=self.by, domain="name", purpose="uplift.by")
+                LogColumn(target="group", source=self.by, domain="name", purpose="uplift.by")
             ]
         if self.observed:
             columns += [
                 LogColumn(
-                    name="@observed",
+                    target="observed",
                     source=self.observed,
                     domain="real",
                     purpose="uplift.observed",

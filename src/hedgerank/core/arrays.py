@@ -1,10 +1,6 @@
-"""Rows as a dict of equally long arrays: the form in which data moves through hedgerank.
+"""Small operations on NumPy arrays, and on equally long columns of them."""
 
-A feature is under its column's name: keys for a category, float64 for a number, a matrix of keys
-padded with MISSING for tags. What else is known of a row has a name that begins with "@".
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,24 +9,41 @@ from numpy.typing import NDArray
 from hedgerank.core.keys import ABSENT, Keys, combine, keys_of_values, mix
 
 Array = NDArray[Any]
-Rows = dict[str, Array]
+Columns = dict[str, Array]  # by the name that the user knows: a feature's, a task's or a signal's
 
 _COPIED = 1 << 13  # rows at a time, when an array grows
 
 
-def count(rows: Rows) -> int:
+def count(columns: Columns) -> int:
     """How many rows there are. A column of one value stands for all rows."""
-    return max(map(len, rows.values()), default=0)
+    return max(map(len, columns.values()), default=0)
 
 
-def take(rows: Rows, which: Array | slice) -> Rows:
+def take(columns: Columns, which: Array | slice) -> Columns:
     """The rows picked by a slice, a mask or indices."""
-    return {name: column[which] for name, column in rows.items()}
+    return {name: column[which] for name, column in columns.items()}
 
 
-def blocks(rows: Rows, size: int) -> Iterator[Rows]:
-    """The rows in order, at most `size` at a time."""
-    return (take(rows, slice(start, start + size)) for start in range(0, count(rows), size))
+def concat(parts: Sequence[Columns], sizes: Sequence[int] | None = None) -> Columns:
+    """The parts one after another. A column that a part lacks is absent in its rows."""
+    if len(parts) == 1:
+        return parts[0]
+    sizes, joined = sizes or [count(part) for part in parts], {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        example = next(part[name] for part in parts if name in part)
+        joined[name] = stacked(
+            [
+                part[name] if name in part else absent_like(example, size)
+                for part, size in zip(parts, sizes, strict=True)
+            ]
+        )
+    return joined
+
+
+def stacked(arrays: Sequence[Array]) -> Array:
+    """The arrays one after another, with narrower rows padded by zeros."""
+    shape = [max(sizes) for sizes in zip(*(array.shape[1:] for array in arrays), strict=True)]
+    return np.concatenate([widen(array, shape) for array in arrays])
 
 
 def absent_like(column: Array, size: int) -> Array:
@@ -51,24 +64,10 @@ def widen(column: Array, shape: Sequence[int]) -> Array:
     return np.pad(column, [(0, 0), *room]) if any(after for _, after in room) else column
 
 
-def concat(parts: Sequence[Rows]) -> Rows:
-    """The parts one after another. A column that a part lacks is absent there."""
-    if len(parts) == 1:
-        return parts[0]
-    joined = {}
-    for name in dict.fromkeys(name for part in parts for name in part):
-        present = [part[name] for part in parts if name in part]
-        shape = [max(sizes) for sizes in zip(*(c.shape[1:] for c in present), strict=True)]
-        columns = [p[name] if name in p else absent_like(present[0], count(p)) for p in parts]
-        joined[name] = np.concatenate([widen(column, shape) for column in columns])
-    return joined
-
-
-def fingerprints(rows: Rows, names: Sequence[str]) -> Keys:
-    """A hash of each row's values in the named columns, whatever their order or padding."""
-    total = np.zeros(count(rows), np.uint64)
-    for name, salt in zip(names, keys_of_values(names), strict=True):
-        column = rows[name]
+def fingerprints(columns: Columns, size: int | None = None) -> Keys:
+    """A hash of each row's values, whatever the order of the columns or the padding of tags."""
+    total = np.zeros(count(columns) if size is None else size, np.uint64)
+    for column, salt in zip(columns.values(), keys_of_values(list(columns)), strict=True):
         if column.dtype == np.float64:  # one pattern of bits for all NaNs, and for both zeros
             column = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
             column = column ^ (column >> np.uint64(32))
@@ -88,17 +87,6 @@ def grown(array: Array, size: int) -> Array:
         if np.count_nonzero(block.reshape(-1).view(np.uint8)):  # unwritten zeros take no memory
             larger[start : start + len(block)] = block
     return larger
-
-
-def nested(prefix: str, arrays: Rows) -> Rows:
-    """The arrays with their names put under a prefix."""
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Rows) -> Rows:
-    """The inverse of `nested`."""
-    start = f"{prefix}/"
-    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
 def distinct(slots: Array, scratch: Array) -> tuple[Array, Array]:

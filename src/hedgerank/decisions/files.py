@@ -11,7 +11,7 @@ import polars as pl
 
 from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError
 from hedgerank.core.keys import text_of
 from hedgerank.decisions.joining import Joined
@@ -22,8 +22,7 @@ from hedgerank.io.chunks import NEW
 from hedgerank.io.expressions import Use, parse_expression
 from hedgerank.io.sources import open_sources
 
-REWARD = "@reward."
-OWN = ("@shown", "@propensity", "@position")  # the log knows these, whatever a config says
+OWN = ("@shown.", "@propensity.", "@position.")  # the log knows these, whatever a config says
 _TIMES = (-9e12, 1e14)  # in milliseconds: the years 1684 to 5138
 
 
@@ -51,8 +50,8 @@ class LogFiles:
         self._config, self._folder, parser = config, folder, Parser(config, (), None)
         scores = [str(column.source) for column in parser.predictions]
         self._features = frozenset([*map(parser.column, parser.types), *scores])
-        logged = parser.logged[len(scores) :]
-        self._columns = [c for c in logged if c.name not in OWN and c.domain != "name"]
+        logged = parser.outcomes
+        self._columns = [c for c in logged if c.stated not in OWN and c.domain != "name"]
         self._rows: defaultdict[tuple[bool, frozenset[str]], list[_Row]] = defaultdict(list)
         self._size = 0
         self._known: Counter[LogColumn] = Counter()
@@ -73,9 +72,9 @@ class LogFiles:
             places = report.get("position"), report.get(self._config.log.position or "")
             own = request | {
                 SEEN: row in joined.seen,
-                "@shown": not choices["withheld"][row],
-                "@propensity": float(choices["propensity"][row]) if row in flipped else 1.0,
-                "@position": next(
+                "@shown.": not choices["withheld"][row],
+                "@propensity.": float(choices["propensity"][row]) if row in flipped else 1.0,
+                "@position.": next(
                     (place for place in places if place is not None),
                     float(np.fmax(0, choices["returned_at"][row])),
                 ),
@@ -117,7 +116,7 @@ class LogFiles:
             if column.outcome and not count
         ]
 
-    def _settle_times(self, rows: Sequence[Fields], numbers: Rows) -> None:
+    def _settle_times(self, rows: Sequence[Fields], numbers: Columns) -> None:
         """Clients may spell a time in ways that cannot share a column. Use what was understood."""
         name = self._config.log.item_created
         if name in numbers and any(name in row for row in rows):
@@ -137,15 +136,15 @@ class LogFiles:
         for column in self._columns:
             if column.domain == "key":
                 keys = [text_of(r.given.get(str(column.source), r.own["@id"])) for r in rows]
-                columns[column.name] = pl.Series(keys)
-            elif column.name.startswith(REWARD):
+                columns[column.stated] = pl.Series(keys)
+            elif column.target == "rewards":
                 values = self._values(column, [row.page for row in rows])
-                columns[column.name] = pl.Series(
+                columns[column.stated] = pl.Series(
                     np.where([bool(r.page) for r in rows], values, np.nan)
                 )
             elif isinstance(column.source, str):
                 values = self._values(column, [row.outcomes for row in rows])
-                columns[column.name] = pl.Series(values).fill_nan(None if column.outcome else 1)
+                columns[column.stated] = pl.Series(values).fill_nan(None if column.outcome else 1)
         return columns
 
     def _values(self, column: LogColumn, rows: Sequence[Fields]) -> Array:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError
 from hedgerank.core.keys import keys_of_columns
 from hedgerank.decisions.records import Decision, Fields, decode_decision, decode_feedback
@@ -48,7 +48,7 @@ class Joined:
     decision: Decision
     time: int  # in milliseconds
     fields: list[Fields]
-    choices: Rows
+    choices: Columns
     answered: bool
     repeated: bool  # an earlier request had its id, so the client may have shown that answer
     seen: dict[int, Fields] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 
 Fields = dict[str, Any]
 
@@ -25,7 +25,7 @@ class Matrix(msgspec.Struct):
         matrix = np.array([*columns.values()], dtype)
         return cls(list(columns), dtype, matrix[:, which].tobytes() if columns else b"")
 
-    def columns(self) -> Rows:
+    def columns(self) -> Columns:
         """The columns again."""
         values = np.frombuffer(self.data, self.dtype)
         rows = values.reshape(len(self.names), -1) if self.names else ()

@@ -26,11 +26,12 @@ def evaluate(scorer: Scorer, data: Any, plan: Plan, *, threads: int) -> Report:
         raise ConfigError("Compare policies on the server's log or on other files, not on both.")
     with lessons(config, data, saved=scorer.snapshot.arrays) as given:
         given.require_rows()
-        sources = open_log(config, given.log)
+        sources = given.log
         if comparison and not folders:
-            more = comparison.plan.log_columns(config, sources)
+            files = open_log(config, data)
+            more = comparison.plan.log_columns(config, files)
             log = score_held_out(scorer, sources, threads, comparison.features, more)
-            sections = comparison.of_log(log, sources)
+            sections = comparison.of_log(log, files)
         else:
             log = score_held_out(scorer, sources, threads)
             sections = comparison.of_served(folders) if comparison else {}

@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
-from hedgerank.core.arrays import Array, Rows, concat, count, take, under
+from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.columnar import Columnar
 from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.core.keys import UNKNOWN, uniform
 from hedgerank.core.parallel import mapped
 from hedgerank.core.periods import days_of, name_of
-from hedgerank.features.reading import chunks_of, names, row_periods
-from hedgerank.io.sources import Source
+from hedgerank.core.rows import LoggedRows
+from hedgerank.features.reading import RowSource, names, row_periods, rows_of
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
 
@@ -24,12 +25,24 @@ MOST_ROWS = 5_000_000  # a larger log is sampled by user, so that memory stays b
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldOut:
-    """What every part of an evaluation works from."""
+class ScoredLog(Columnar):
+    """Rows of a log with what the model made of them."""
 
+    rows: LoggedRows  # of the features, only the ids and those that were asked for
+    columns: Columns  # the signals; a task's prediction allows for the logged position
+    unseen: Columns  # for "user" and "item": whether the model has never seen the row's
+    draw: Array  # uniform in [0, 1), and the same for all of a user's rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """What every part of an evaluation works from. The first four fields are a `ScoredLog`'s."""
+
+    rows: LoggedRows
+    columns: Columns
+    unseen: Columns
+    draw: Array
     scorer: Scorer
-    rows: Rows  # the "@" columns, ids, "@new.user", "@new.item", and the features asked for
-    columns: Rows  # the signals; a task's prediction allows for the logged position
     read: int  # rows in the log, of which these may be a sample
     late: int = 0  # of those read, the rows that are no later than some that were learned
 
@@ -40,17 +53,17 @@ class HeldOut:
     @cached_property
     def weight(self) -> Array:
         """Each row's weight."""
-        return self.rows.get("@weight", np.ones(count(self.rows)))
+        return np.ones(len(self.rows)) if self.rows.weight is None else self.rows.weight
 
     def labelled(self, task: str) -> Array:
         """Which rows are impressions with a label and a prediction for a task."""
-        labels = self.rows.get(f"@label.{task}", np.nan)
-        return self.rows["@impression"] & ~np.isnan(labels) & ~np.isnan(self.columns[task])
+        labels = self.rows.labels.get(task, np.nan)
+        return self.rows.impression & ~np.isnan(labels) & ~np.isnan(self.columns[task])
 
 
 def score_held_out(
     scorer: Scorer,
-    sources: Sequence[Source],
+    sources: Sequence[RowSource],
     threads: int,
     features: Sequence[str] = (),
     more: Sequence[LogColumn] = (),
@@ -58,31 +71,29 @@ def score_held_out(
     """Score a log, keeping these features and `more`. Refuses rows that the model has learned."""
     config, parser = scorer.config, scorer.encoder.parser
     reader = copy(parser)
-    reader.logged = [*parser.logged, *more]
+    reader.outcomes = [*parser.outcomes, *more]
     examined = (name for signal in config.signals.values() for name in signal.examines(config))
     kept = {*config.log.ids.values(), *examined, *features}
     found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
 
-    def score(parsed: tuple[int, Rows]) -> tuple[int, list[tuple[int, Delivery]], Rows, Rows]:
+    def score(
+        parsed: tuple[int, LoggedRows],
+    ) -> tuple[int, list[tuple[int, Delivery]], LoggedRows, Columns]:
         source, rows = parsed
         summary = list(deliveries(parser, rows, row_periods(config, rows)))
         scored = scorer.score(rows)
-        rows = {
-            name: column for name, column in scored.rows.items() if name in kept or name[0] == "@"
-        }
-        return source, summary, rows | _newness(scorer, rows), scored.columns
+        wanted = {name: column for name, column in scored.rows.features.items() if name in kept}
+        return source, summary, replace(rows, features=wanted), scored.columns
 
-    parsed = (
-        (n, reader.log(chunk)) for n, chunk in chunks_of(sources, reader.require_log, "Scoring")
-    )
+    parsed = rows_of(sources, lambda source: source.logged(reader), "Scoring")
     sample = UserSample(config)
     for source, summary, rows, columns in mapped(score, parsed, threads):
         for period, delivery in summary:
             found[source, period] += delivery
-        sample.add(rows, columns)
+        sample.add(rows, columns, _unseen(scorer, rows))
     if not sample.read:
         raise DataError(f"{names(sources)} has no rows to evaluate on.")
-    ledger = IngestionIndex(under("ledger", scorer.snapshot.arrays))
+    ledger = IngestionIndex(scorer.snapshot.arrays.under("ledger"))
     _refuse_learned(config, ledger, sources, found)
     today = scorer.encoder.notes.get("today", -np.inf)
     late = sum(
@@ -90,8 +101,8 @@ def score_held_out(
         for (_, period), delivery in found.items()
         if period in ledger or days_of(period, config.log.period)[1] < today
     )
-    rows, columns = (concat(parts) for parts in zip(*sample.parts, strict=True))
-    return HeldOut(scorer=scorer, rows=rows, columns=columns, read=sample.read, late=late)
+    kept_rows = vars(ScoredLog.concat(sample.parts))
+    return HeldOut(**kept_rows, scorer=scorer, read=sample.read, late=late)
 
 
 class UserSample:
@@ -99,27 +110,28 @@ class UserSample:
 
     def __init__(self, config: Config) -> None:
         self._user, self._share = config.log.user, 1.0
-        self.parts: list[tuple[Rows, Rows]] = []
+        self.parts: list[ScoredLog] = []
         self.read = 0
 
-    def add(self, rows: Rows, columns: Rows) -> None:
-        numbers = np.arange(self.read, self.read + count(rows), dtype=np.uint64)
-        units = np.where(rows[self._user], rows[self._user], numbers) if self._user else numbers
-        self.read += count(rows)
-        self.parts.append(self._thinned(rows | {"@draw": uniform(units)}, columns))
-        while sum(count(rows) for rows, _ in self.parts) > MOST_ROWS:
+    def add(self, rows: LoggedRows, columns: Columns, unseen: Columns) -> None:
+        units = np.arange(self.read, self.read + len(rows), dtype=np.uint64)
+        if self._user:
+            units = np.where(rows.features[self._user], rows.features[self._user], units)
+        self.read += len(rows)
+        part = ScoredLog(rows=rows, columns=columns, unseen=unseen, draw=uniform(units))
+        self.parts.append(self._thinned(part))
+        while sum(map(len, self.parts)) > MOST_ROWS:
             self._share *= 0.75
-            self.parts = [self._thinned(*part) for part in self.parts]
+            self.parts = [self._thinned(part) for part in self.parts]
 
-    def _thinned(self, rows: Rows, columns: Rows) -> tuple[Rows, Rows]:
-        which = rows["@draw"] < self._share if self._share < 1 else slice(None)
-        return take(rows, which), take(columns, which)
+    def _thinned(self, part: ScoredLog) -> ScoredLog:
+        return part.take(part.draw < self._share) if self._share < 1 else part
 
 
-def _newness(scorer: Scorer, rows: Rows) -> Rows:
+def _unseen(scorer: Scorer, rows: LoggedRows) -> Columns:
     vocabulary = scorer.encoder.vocabulary
     return {
-        f"@new.{role}": vocabulary.find(rows[name] + vocabulary.salts[field]) == UNKNOWN
+        role: vocabulary.find(rows.features[name] + vocabulary.salts[field]) == UNKNOWN
         for field, (role, name) in enumerate(scorer.config.log.ids.items())
     }
 
@@ -127,7 +139,7 @@ def _newness(scorer: Scorer, rows: Rows) -> Rows:
 def _refuse_learned(
     config: Config,
     ledger: IngestionIndex,
-    sources: Sequence[Source],
+    sources: Sequence[RowSource],
     found: dict[tuple[int, int], Delivery],
 ) -> None:
     log = config.log

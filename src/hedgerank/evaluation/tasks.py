@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from hedgerank.core import metrics
-from hedgerank.core.arrays import Array, count
-from hedgerank.core.keys import MISSING, combine
+from hedgerank.core.arrays import Array
+from hedgerank.core.keys import MISSING
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
 
@@ -18,10 +18,8 @@ _NOTES = {
 
 def task_section(log: HeldOut) -> Section:
     """The metrics of every task that has labels."""
-    user, request = log.rows.get(log.config.log.user or ""), log.rows.get("@request")
-    if user is not None and request is not None:  # request ids may start again for each user
-        request = combine(user, request) * (request != MISSING)
-    users, requests = _groups(user), _groups(request)
+    user = log.config.log.user
+    users, requests = _groups(log.rows.features.get(user or "")), _groups(log.rows.requests(user))
     lists = users if requests is None else requests
     slices, rows, curves, findings = _slices(log), [], [], []
     for name, kind in log.config.kinds.items():
@@ -39,8 +37,8 @@ def task_section(log: HeldOut) -> Section:
                 findings += [_finding(kind, rows[-1])] if title == "all" else []
         curve = metrics.calibration(*_arrays(log, name, ordered)).tolist()
         curves += [{"task": name, "weight": w, "prediction": p, "label": y} for w, p, y in curve]
-    if count(log.rows) < log.read:
-        findings.append(f"Measured on a sample by user: {count(log.rows):,} of {log.read:,} rows.")
+    if len(log.rows) < log.read:
+        findings.append(f"Measured on a sample by user: {len(log.rows):,} of {log.read:,} rows.")
     if not log.config.log.time:
         findings.append("With no time column, learned rows that look like others go unnoticed.")
     elif log.late:
@@ -81,16 +79,16 @@ def _groups(keys: Array | None) -> Array | None:
 
 
 def _slices(log: HeldOut) -> dict[str, Array]:
-    slices = {"all": np.ones(count(log.rows), bool)}
+    slices = {"all": np.ones(len(log.rows), bool)}
     if "activity" in log.columns:
         slices |= {
             f"{level} activity": log.columns["activity"] == level for level in ("low", "high")
         }
-    return slices | {f"new {role}s": log.rows[f"@new.{role}"] for role in log.config.log.ids}
+    return slices | {f"new {role}s": log.unseen[role] for role in log.config.log.ids}
 
 
 def _arrays(log: HeldOut, task: str, chosen: Array) -> tuple[Array, Array, Array]:
-    return log.rows[f"@label.{task}"][chosen], log.columns[task][chosen], log.weight[chosen]
+    return log.rows.labels[task][chosen], log.columns[task][chosen], log.weight[chosen]
 
 
 def _measure(

@@ -4,28 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, grown, is_absent, nested, under, widen
+from hedgerank.core.arrays import Array, Columns, grown, is_absent, widen
 from hedgerank.core.keys import MISSING, UNKNOWN
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.vocabulary import Vocabulary
 
 _NEVER = np.iinfo(np.int64).min
 
 
 class Attributes:
-    """Some columns of `Rows` by id. Every column of an unknown id is missing."""
+    """Some features by id. Every column of an unknown id is missing."""
 
-    def __init__(self, id_column: str, blank: Rows, cap: int, saved: Rows | None = None) -> None:
+    def __init__(self, id_column: str, blank: Columns, cap: int, saved: SavedArrays) -> None:
         """`blank` is one row with every attribute missing."""
         self.id_column, self._blank = id_column, blank
-        self.ids = Vocabulary([id_column], cap, saved and under("ids", saved))
-        self._columns = under("column", saved) if saved else {n: c.copy() for n, c in blank.items()}
+        self.ids = Vocabulary([id_column], cap, saved.under("ids"))
+        self._columns = saved.under("column") or SavedArrays(blank).writable()
         self._time = saved["time"] if saved else np.full(1, _NEVER)
 
-    def state(self) -> Rows:
+    def state(self) -> SavedArrays:
         """What to pass as `saved` to get these attributes again."""
         columns = {name: column[: self.ids.size] for name, column in self._columns.items()}
-        ids = nested("ids", self.ids.state())
-        return nested("column", columns) | ids | {"time": self._time[: self.ids.size]}
+        saved = SavedArrays.of({"column": columns, "ids": self.ids.state()})
+        saved["time"] = self._time[: self.ids.size]
+        return saved
 
     def filled(self) -> dict[str, int]:
         """How many ids have a value in each column."""
@@ -37,7 +39,7 @@ class Attributes:
             )
         return counts
 
-    def looked_up(self, rows: Rows) -> Rows:
+    def looked_up(self, rows: Columns) -> Columns:
         """The columns that the rows leave out, wholly or in part, filled in."""
         gaps = {n: is_absent(rows[n]) if n in rows else None for n in self._columns}
         gaps = {name: mask for name, mask in gaps.items() if mask is None or mask.any()}
@@ -54,8 +56,10 @@ class Attributes:
                 filled[name] = np.where(mask.reshape(-1, *[1] * (given.ndim - 1)), known, given)
         return filled
 
-    def remember(self, rows: Rows, names: Sequence[str], period: int) -> None:
-        """Keep each id's latest values: by "@time" if the rows have it, else the last given."""
+    def remember(
+        self, rows: Columns, names: Sequence[str], period: int, time: Array | None = None
+    ) -> None:
+        """Keep each id's latest values: by `time` if there is one, else the last given."""
         names = [name for name in names if name in rows]
         if not names:
             return
@@ -63,9 +67,9 @@ class Attributes:
         slots = self.ids.admit(0, ids, period)
         self._clear(np.concatenate([self.ids.evicted(), np.arange(before, self.ids.size)]))
         latest = (slots != UNKNOWN) & (ids != MISSING)
-        if "@time" in rows:
-            np.maximum.at(self._time, slots, rows["@time"])
-            latest &= rows["@time"] == self._time[slots]
+        if time is not None:
+            np.maximum.at(self._time, slots, time)
+            latest &= time == self._time[slots]
         for name in names:
             chosen = np.flatnonzero(latest & ~is_absent(rows[name]))
             column = self._columns[name] = widen(self._columns[name], rows[name].shape[1:])

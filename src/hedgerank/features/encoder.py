@@ -1,19 +1,24 @@
 """The one encoder: `Rows` to the batch that training and scoring both read."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows, count, nested, under
+from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.core.keys import MISSING, UNKNOWN, Keys, combine
 from hedgerank.core.links import to_link
 from hedgerank.core.periods import local_days
+from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.attributes import Attributes
 from hedgerank.features.layout import FACTS, POSITIONS, Layout
 from hedgerank.features.parsing import CREATED, Parser
+from hedgerank.features.reading import Parsed
 from hedgerank.features.scaling import Scaler
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.state.calendar import Calendar
@@ -29,9 +34,11 @@ class Encoder:
     looked up when a row leaves them out.
     """
 
-    def __init__(self, config: Config, notes: Mapping[str, Any], saved: Rows | None = None) -> None:
+    def __init__(
+        self, config: Config, notes: Mapping[str, Any], saved: SavedArrays | None = None
+    ) -> None:
         self.config, self.notes, features = config, dict(notes), config.features
-        saved, described = saved or {}, self.notes["described"]
+        saved, described = saved or SavedArrays(), self.notes["described"]
         self.layout = layout = Layout(config, described)
         optional = [name for names in described.values() for name in names]
         self.parser = Parser(config, optional, self._text_encoder())
@@ -39,22 +46,20 @@ class Encoder:
         self._keyed = [*config.categorical, *("×".join(key) for key in self._crosses)]
         self._history_rows = [self._keyed.index("×".join(key)) for key in layout.history_keys]
         fields = [*self._keyed, *features.tags]
-        self.vocabulary = Vocabulary(fields, features.max_ids, under("vocabulary", saved))
+        self.vocabulary = Vocabulary(fields, features.max_ids, saved.under("vocabulary"))
         self._scaler = Scaler(len(features.numeric), saved.get("scales"))
-        self._history = Counters(
-            [config.kinds[t] for t in layout.labelled], under("history", saved)
-        )
-        self._calendar = Calendar(config.activity, under("calendar", saved))
+        self._history = Counters([config.kinds[t] for t in layout.labelled], saved.under("history"))
+        self._calendar = Calendar(config.activity, saved.under("calendar"))
         self._ids = {role: self._keyed.index(name) for role, name in config.log.ids.items()}
         self.attributes = {
             role: Attributes(
-                config.log.ids[role], self._blank(names), features.max_ids, under(role, saved)
+                config.log.ids[role], self._blank(names), features.max_ids, saved.under(role)
             )
             for role, names in described.items()
             if names
         }
 
-    def state(self) -> Rows:
+    def state(self) -> SavedArrays:
         """What to pass as `saved`, with `notes`, to get this encoder again."""
         size = self.vocabulary.size
         parts = {
@@ -62,24 +67,27 @@ class Encoder:
             "history": self._history.state(size),
             "calendar": self._calendar.state(size),
         } | {role: attributes.state() for role, attributes in self.attributes.items()}
-        arrays = {"scales": self._scaler.state}
-        for name, part in parts.items():
-            arrays |= nested(name, part)
+        arrays = SavedArrays.of(parts)
+        arrays["scales"] = self._scaler.state
         return arrays
 
-    def complete(self, rows: Rows) -> Rows:
+    def complete(self, rows: Parsed) -> Parsed:
         """The rows with what they leave out of their users and items looked up."""
+        features = rows.features
         for attributes in self.attributes.values():
-            rows = rows | attributes.looked_up(rows)
-        return rows
+            features = features | attributes.looked_up(features)
+        return replace(rows, features=features)
 
-    def encode(self, rows: Rows) -> Rows:
+    def encode(self, rows: Rows) -> Batch:
         """Complete rows as a batch, as things stand; `layout` says what is in it."""
-        keys, size = self._keys(rows), count(rows)
+        keys, size = self._keys(rows), len(rows)
         salts, first_tag = self.vocabulary.salts, len(self._keyed)
         slots = self.vocabulary.find(keys + salts[:first_tag, None])
         tags = [
-            self._padded(rows[name], self.vocabulary.find(rows[name] + salts[first_tag + n]))
+            self._padded(
+                rows.features[name],
+                self.vocabulary.find(rows.features[name] + salts[first_tag + n]),
+            )
             for n, name in enumerate(self.config.features.tags)
         ]
         return self._batch(rows, size, keys, slots, tags)
@@ -90,7 +98,7 @@ class Encoder:
         self._calendar.open(*days)
         self._resize()
 
-    def learn(self, rows: Rows, period: int) -> tuple[Rows, Array]:
+    def learn(self, rows: LoggedRows, period: int) -> tuple[LabelledBatch, Array]:
         """Encode a period's rows, giving new ids a slot, and note them for the history.
 
         Also returns the slots that were evicted to make room.
@@ -101,19 +109,18 @@ class Encoder:
         for field, column in enumerate(keys):
             slots[field] = admit(field, column, period)
         tags = [
-            self._padded(rows[name], admit(field, rows[name].ravel(), period))
+            self._padded(rows.features[name], admit(field, rows.features[name].ravel(), period))
             for field, name in enumerate(self.config.features.tags, len(keys))
         ]
         evicted = self._resize()
-        self._scaler.fit(self._numeric(rows, count(rows)))
-        if "@weight" in rows and not self.notes.get("mean_weight"):
-            self.notes["mean_weight"] = float(rows["@weight"].mean())
-        batch = self._batch(rows, count(rows), keys, slots, tags)
+        self._scaler.fit(self._numeric(rows, len(rows)))
+        if rows.weight is not None and not self.notes.get("mean_weight"):
+            self.notes["mean_weight"] = float(rows.weight.mean())
         owners = self._owners(keys, slots)
-        batch["ids"] = owners[: len(self._ids)].T
+        batch = self._labelled(rows, self._batch(rows, len(rows), keys, slots, tags), owners)
         self._note(batch, owners)
         for role, attributes in self.attributes.items():
-            attributes.remember(given, self.notes["described"][role], period)
+            attributes.remember(given.features, self.notes["described"][role], period, given.time)
         return batch, evicted
 
     def close(self, next_day: int) -> None:
@@ -132,8 +139,8 @@ class Encoder:
         self.notes["text_revision"] = pinned or text.revision
         return text
 
-    def _blank(self, names: Sequence[str]) -> Rows:
-        blanks: Rows = {
+    def _blank(self, names: Sequence[str]) -> Columns:
+        blanks: Columns = {
             "key": np.full(1, MISSING),
             "tags": np.full((1, 1), MISSING),
             "text": np.zeros((1, self.config.features.text_dimensions), np.float32),
@@ -147,15 +154,17 @@ class Encoder:
         return evicted
 
     def _keys(self, rows: Rows) -> Keys:
-        crosses = [reduce(combine, [rows[name] for name in key]) for key in self._crosses]
+        crosses = [reduce(combine, [rows.features[name] for name in key]) for key in self._crosses]
         for key, cross in zip(self._crosses, crosses, strict=True):
             for name in set(key) & set(self.config.log.ids.values()):
-                cross *= rows[name] != MISSING
-        columns = [*(rows[name] for name in self.config.categorical), *crosses]
-        return _stack(columns, count(rows), np.uint64)
+                cross *= rows.features[name] != MISSING
+        columns = [*(rows.features[name] for name in self.config.categorical), *crosses]
+        return _stack(columns, len(rows), np.uint64)
 
     def _numeric(self, rows: Rows, size: int) -> Array:
-        return _stack([rows[name] for name in self.config.features.numeric], size, np.float64)
+        return _stack(
+            [rows.features[name] for name in self.config.features.numeric], size, np.float64
+        )
 
     @staticmethod
     def _padded(keys: Keys, slots: Array) -> Array:
@@ -168,24 +177,29 @@ class Encoder:
         """The slots of the history keys. Rows with no id are not one very active user."""
         return slots[self._history_rows] * (keys[self._history_rows] != MISSING)
 
-    def _batch(self, rows: Rows, size: int, keys: Keys, slots: Array, tags: list[Array]) -> Rows:
+    def _batch(self, rows: Rows, size: int, keys: Keys, slots: Array, tags: list[Array]) -> Batch:
         width = max((each.shape[1] for each in tags), default=0)
-        batch = {name: column for name, column in rows.items() if name[0] == "@"}
-        batch["slots"] = np.ascontiguousarray(slots[: self.layout.categorical].T)
-        batch["tags"] = np.zeros((size, len(tags), width), np.int64)
+        padded = np.zeros((size, len(tags), width), np.int64)
         for index, each in enumerate(tags):
-            batch["tags"][:, index, : each.shape[1]] = each
-        batch["numbers"], batch["facts"] = self._numbers(rows, size, self._owners(keys, slots))
-        batch["given"] = np.full((size, len(self.config.tasks)), np.nan, np.float32)
+            padded[:, index, : each.shape[1]] = each
+        numbers, facts = self._numbers(rows, size, self._owners(keys, slots))
+        given = np.full((size, len(self.config.tasks)), np.nan, np.float32)
         for index, (name, task) in enumerate(self.config.tasks.items()):
             if task.prediction:
-                score = rows[f"@prediction.{name}"]
+                score = rows.scores[name]
                 link = to_link(task.kind, score) if task.scale == "mean" else score
-                batch["given"][:, index] = link.clip(-_LARGEST_LABEL, _LARGEST_LABEL)
-        batch["position"] = np.zeros(size, np.int64)
-        if "@position" in rows:
-            batch["position"] += 1 + rows["@position"].clip(0, POSITIONS - 1).astype(np.int64)
-        return batch | self._outcomes(rows, size) if "@impression" in rows else batch
+                given[:, index] = link.clip(-_LARGEST_LABEL, _LARGEST_LABEL)
+        position = np.zeros(size, np.int64)
+        if rows.position is not None:
+            position += 1 + rows.position.clip(0, POSITIONS - 1).astype(np.int64)
+        return Batch(
+            slots=np.ascontiguousarray(slots[: self.layout.categorical].T),
+            tags=padded,
+            numbers=numbers,
+            facts=facts,
+            given=given,
+            position=position,
+        )
 
     def _numbers(self, rows: Rows, size: int, owners: Array) -> tuple[Array, Array]:
         features, ids = self.config.features, self._ids
@@ -196,7 +210,7 @@ class Encoder:
             self._scaler.transform(self._numeric(rows, size), numbers[:at], numbers[at : 2 * at])
         at *= 2
         for name in features.text:
-            numbers[at : (at := at + features.text_dimensions)] = rows[name].T
+            numbers[at : (at := at + features.text_dimensions)] = rows.features[name].T
         if len(owners):
             out = numbers[at : (at := at + self._history.width * len(owners))]
             views = self._history.features(owners, out.reshape(-1, len(owners), size))
@@ -214,33 +228,42 @@ class Encoder:
 
     def _age(self, rows: Rows, items: Array, today: int) -> Array:
         age = self._calendar.age(items, today)
-        if CREATED not in rows:
+        if CREATED not in rows.features:
             return age
-        known = np.isfinite(rows[CREATED])
+        known = np.isfinite(rows.features[CREATED])
         created = local_days(
-            np.where(known, rows[CREATED], 0).astype(np.int64), self.config.log.timezone
+            np.where(known, rows.features[CREATED], 0).astype(np.int64), self.config.log.timezone
         )
         return np.where(known, np.maximum(0, today - created), age)
 
-    def _outcomes(self, rows: Rows, size: int) -> Rows:
-        labels = np.full((size, len(self.config.tasks)), np.nan, np.float32)
+    def _labelled(self, rows: LoggedRows, batch: Batch, owners: Array) -> LabelledBatch:
+        labels = np.full((len(rows), len(self.config.tasks)), np.nan, np.float32)
         for index, name in enumerate(self.config.tasks):
-            if (label := rows.get(f"@label.{name}")) is not None:
+            if (label := rows.labels.get(name)) is not None:
                 labels[:, index] = label.clip(-_LARGEST_LABEL, _LARGEST_LABEL)
-        labels[~rows["@impression"]] = np.nan
-        weight = rows.get("@weight", np.ones(size)) / (self.notes.get("mean_weight") or 1)
-        return {"labels": labels, "weight": weight.astype(np.float32)}
+        labels[~rows.impression] = np.nan
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        return LabelledBatch(
+            **vars(batch),
+            impression=rows.impression,
+            labels=labels,
+            weight=(weight / (self.notes.get("mean_weight") or 1)).astype(np.float32),
+            ids=owners[: len(self._ids)].T,
+            time=rows.time,
+            request=None if rows.request_id is None else rows.requests(self.config.log.user),
+            trial=rows.trial,
+        )
 
-    def _note(self, batch: Rows, owners: Array) -> None:
-        shown = batch["@impression"]
+    def _note(self, batch: LabelledBatch, owners: Array) -> None:
+        shown = batch.impression
         owners = np.where(shown, owners, UNKNOWN)
         labelled = [list(self.config.tasks).index(name) for name in self.layout.labelled]
-        self._history.note(owners, batch["labels"].T[labelled], batch["weight"])
-        if "@time" in batch:
+        self._history.note(owners, batch.labels.T[labelled], batch.weight)
+        if batch.time is not None:
             user, item = (
                 owners[self._ids[r]] if r in self._ids else None for r in ("user", "item")
             )
-            self._calendar.note(user, item, local_days(batch["@time"], self.config.log.timezone))
+            self._calendar.note(user, item, local_days(batch.time, self.config.log.timezone))
 
 
 def _stack(columns: Sequence[Array], size: int, dtype: type) -> Array:

@@ -1,25 +1,9 @@
-"""Where each feature sits in an encoded batch.
-
-A batch is `Rows` with these arrays, and with every "@" column of the rows that it came from:
-
-    slots    [n, categorical features]    rows of the per-id tables; 0 is unknown
-    tags     [n, tag features, width]     likewise, padded with 0
-    numbers  [n, len(Layout.numbers)]     scaled numbers, missing flags, text vectors and history
-    facts    [n, 4]                       `FACTS`, unscaled; activity is 1 for high
-    given    [n, tasks]                   logged scores on the link scale, NaN where there is none
-    position [n]                          0 when left out, else 1 + the position, up to a limit
-    labels   [n, tasks]                   only in a log; NaN where missing or not an impression
-    weight   [n]                          only in a log; about 1 on average
-    ids      [n, user and item]           only when learning: their slots, 0 for a missing id
-"""
+"""Where each feature sits in a `Batch`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows
 
 FACTS = ("user.active_days", "item.views", "item.age", "activity")
 POSITIONS = 100  # later positions share the last one's bias
@@ -106,26 +90,3 @@ class Layout:
 
 def _role(column: str, ids: Mapping[str, str]) -> str:
     return next((role for role, name in ids.items() if name == column), column)
-
-
-def field_slots(batch: Rows, fields: Sequence[int] | None) -> tuple[Array, Array, Array]:
-    """The slots of some fields (None for all): categories, tags, and 1 / the number of tags."""
-    slots, tags = batch["slots"], batch["tags"]
-    if fields is not None:
-        chosen, first_tag = np.array(fields, np.int64), slots.shape[1]
-        slots = slots.take(chosen[chosen < first_tag], axis=1)
-        tags = tags.take(chosen[chosen >= first_tag] - first_tag, axis=1)
-    if not tags.size:
-        return slots, tags, tags
-    share = 1 / np.maximum(1, np.count_nonzero(tags, axis=2)).astype(np.float32)
-    return slots, tags, share[:, :, None]
-
-
-def gather(table: Array, batch: Rows, fields: Sequence[int] | None) -> Array:
-    """A per-id table's rows as [n, fields, width]. A tag field gives the mean over its tags."""
-    slots, tags, share = field_slots(batch, fields)
-    rows = table.take(slots, axis=0)
-    if not tags.size:
-        return rows
-    pooled = table.take(tags.transpose(2, 0, 1), axis=0).sum(axis=0)
-    return np.concatenate([rows, pooled * share], axis=1)

@@ -1,16 +1,18 @@
 """Chunks of a file or frame as `Rows`, checked against the config."""
 
-from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
 from hedgerank.config.signal import Domain, LogColumn
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, Keys, keys_of
+from hedgerank.core.rows import LoggedRows, Rows, Trial
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.sources import Source
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 Type = Literal["key", "number", "tags", "text", "time"]
 
-CREATED = "@created"  # when the item appeared, in epoch milliseconds
+CREATED = "item.created"  # the feature that says when the item appeared, in epoch milliseconds
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
 REQUEST = "@request"  # and under this one which rows share a page, if the config does not
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
@@ -46,10 +48,10 @@ class Parser:
         self.types |= dict.fromkeys(features.text, "text")
         self.types |= {CREATED: "time"} if config.log.item_created else {}
         self.predictions = list(_prediction_columns(config))
-        self.logged = [*self.predictions, *_log_columns(config)]
+        self.outcomes = list(_log_columns(config))  # all else that is read from a log
 
     def column(self, name: str) -> str:
-        """What a file or a request calls a column of `Rows`."""
+        """What a file or a request calls a feature."""
         return str(self.config.log.item_created) if name == CREATED else name
 
     def require_features(self, source: Source) -> list[str]:
@@ -67,7 +69,7 @@ class Parser:
         if log.time:
             source.require(log.time, "the time")
         features = {source.find(name) for name in self.config.feature_names}
-        for column in self.logged:
+        for column in (*self.predictions, *self.outcomes):
             needs = _require(source, column)
             if column.outcome and {source.find(name) for name in needs} <= features:
                 raise ConfigError(
@@ -77,32 +79,60 @@ class Parser:
             names += needs
         return [*names, *filter(None, [log.time, log.request]), SEEN, REQUEST]
 
-    def attributes(self, chunk: Chunk, names: Collection[str]) -> Rows:
+    def attributes(self, chunk: Chunk, names: Collection[str]) -> Columns:
         """Those of the named features that the chunk has."""
         return {name: self._read(chunk, name) for name in names if chunk.has(self.column(name))}
 
     def features(self, chunk: Chunk, *, scores_may_lack: bool = False) -> Rows:
         """What scoring needs: the features and the logged scores."""
         scores = {c.name: _logged(chunk, c, may_lack=scores_may_lack) for c in self.predictions}
-        return self.attributes(chunk, self.types) | scores
+        return Rows(features=self.attributes(chunk, self.types), scores=scores)
 
-    def log(self, chunk: Chunk) -> Rows:
+    def candidates(self, chunk: Chunk) -> Rows:
+        """Logged rows without their outcomes: what scoring needs, and the time if there is one."""
+        rows, time = self.features(chunk, scores_may_lack=True), self.config.log.time
+        return replace(rows, time=self.times(chunk)) if time and chunk.has(time) else rows
+
+    def log(self, chunk: Chunk) -> LoggedRows:
         """What learning needs: also the time, the labels, and whether a row is an impression."""
-        rows, log = self.features(chunk, scores_may_lack=True), self.config.log
-        for column in self.logged[len(self.predictions) :]:
-            rows[column.name] = _logged(chunk, column, may_lack=column.outcome)
-        if log.time:
-            rows["@time"] = self.times(chunk)
-        if request := next(filter(chunk.has, filter(None, [log.request, REQUEST])), None):
-            rows["@request"] = chunk.keys(request)
-        elif log.request:
-            rows["@request"] = np.full(len(chunk), MISSING)
-        rows["@impression"] = (
-            chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
+        rows, log = self.candidates(chunk), self.config.log
+        values = {
+            column: _logged(chunk, column, may_lack=column.outcome) for column in self.outcomes
+        }
+        seen = chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
+        request_column = next(filter(chunk.has, filter(None, [log.request, REQUEST])), None)
+        unnamed = np.full(len(chunk), MISSING) if log.request else None
+        request_ids = chunk.keys(request_column) if request_column else unnamed
+        return self.logged_rows(rows, values, seen, request_ids)
+
+    def logged_rows(
+        self, rows: Rows, values: Mapping[LogColumn, Array], seen: Array, request_ids: Keys | None
+    ) -> LoggedRows:
+        """Rows with their outcomes.
+
+        Args:
+            rows: Their features, scores and times.
+            values: A column for each of `outcomes`.
+            seen: Which of them the user had a chance to see, unless they were withheld.
+            request_ids: The key of each one's request id, if there are any.
+        """
+        fields: dict[str, Any] = {"labels": {}, "extra": {}, "rewards": {}}
+        for column, array in values.items():
+            if column.name:
+                fields[column.target][column.name] = array
+            else:
+                fields[column.target] = array
+        of_trial = {name: fields.pop(name) for name in Trial.__annotations__ if name in fields}
+        trial = Trial(**of_trial) if "shown" in of_trial else None
+        return LoggedRows(
+            features=rows.features,
+            scores=rows.scores,
+            time=rows.time,
+            request_id=request_ids,
+            impression=seen if trial is None else seen & (trial.shown == 1),
+            trial=trial,
+            **fields,
         )
-        if "@shown" in rows:
-            rows["@impression"] &= rows["@shown"] == 1
-        return rows
 
     def times(self, chunk: Chunk) -> Array:
         """The time of each row, in epoch milliseconds."""
@@ -165,8 +195,10 @@ def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, s
 
 
 def _require(source: Source, column: LogColumn) -> list[str]:
-    if source.has(column.name):  # as in the server's log, which can state what an expression meant
-        return [column.name]
+    if source.has(
+        column.stated
+    ):  # as in the server's log, which can state what an expression meant
+        return [column.stated]
     if column.domain == "name":
         return [str(column.source)]
     names = source.needs(column.source) if isinstance(column.source, str) else []
@@ -176,7 +208,7 @@ def _require(source: Source, column: LogColumn) -> list[str]:
 
 
 def _logged(chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
-    source = column.name if chunk.has(column.name) else column.source
+    source = column.stated if chunk.has(column.stated) else column.source
     if not isinstance(source, str):
         return np.full(len(chunk), float(source))
     if column.domain == "key":
@@ -200,7 +232,8 @@ def _prediction_columns(config: Config) -> Iterator[LogColumn]:
         if task.prediction:
             domain: Domain = "chance" if task.kind == "binary" else task.kind
             yield LogColumn(
-                name=f"@prediction.{name}",
+                target="scores",
+                name=name,
                 source=task.prediction,
                 domain=domain if task.scale == "mean" else "real",
                 purpose=f'the score of task "{name}"',
@@ -213,15 +246,17 @@ def _log_columns(config: Config) -> Iterator[LogColumn]:
     for name, task in config.tasks.items():
         if task.label:
             yield LogColumn(
-                name=f"@label.{name}",
+                target="labels",
+                name=name,
                 source=task.label,
                 domain=task.kind,
                 purpose=f'task "{name}"',
                 advice=advice.get(task.kind, ""),
                 outcome=True,
             )
-    for role, source in (("weight", config.log.weight), ("position", config.log.position)):
-        if source:
-            yield LogColumn(name=f"@{role}", source=source, domain="amount", purpose=f"the {role}")
+    if weight := config.log.weight:
+        yield LogColumn(target="weight", source=weight, domain="amount", purpose="the weight")
+    if position := config.log.position:
+        yield LogColumn(target="position", source=position, domain="amount", purpose="the position")
     for signal in config.signals.values():
         yield from signal.log_columns(config)

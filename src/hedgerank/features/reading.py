@@ -1,17 +1,21 @@
 """Opening what a config points at, and reading it chunk by chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.arrays import Array
 from hedgerank.core.errors import DataError
 from hedgerank.core.periods import periods_of
 from hedgerank.core.progress import progress
-from hedgerank.io.chunks import Chunk
+from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.features.parsing import Parser
+from hedgerank.io.chunks import NEW, Chunk
 from hedgerank.io.sources import Source, open_sources
+
+Parsed = TypeVar("Parsed", bound=Rows)
 
 
 def open_log(config: Config, data: Any) -> list[Source]:
@@ -43,14 +47,62 @@ def chunks_of(
                 advance((index + source.progress) / len(sources))
 
 
+class RowSource(Protocol):
+    """Where logged rows come from: a file, a frame, or the server's log."""
+
+    name: str
+    unlearned: bool  # it vouches that the model has learned none of its rows
+    progress: float  # the share that has been read
+
+    def logged(self, parser: Parser) -> Iterator[LoggedRows]:
+        """Its rows with their outcomes. Raises at once if it lacks a column that is needed."""
+
+    def candidates(self, parser: Parser) -> Iterator[Rows]:
+        """Its rows without outcomes. Raises at once if it lacks a column that is needed."""
+
+
+class TableRows:
+    """The rows of a file or a frame."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.name, self.progress = source, source.name, 0.0
+        self.unlearned = source.has(NEW)
+
+    def logged(self, parser: Parser) -> Iterator[LoggedRows]:
+        """See `RowSource`."""
+        return map(parser.log, self._chunks(parser.require_log(self.source)))
+
+    def candidates(self, parser: Parser) -> Iterator[Rows]:
+        """See `RowSource`."""
+        columns = [*parser.require_features(self.source), *filter(None, [parser.config.log.time])]
+        return map(parser.candidates, self._chunks(columns))
+
+    def _chunks(self, columns: list[str]) -> Iterator[Chunk]:
+        for chunk in self.source.chunks(columns):
+            self.progress = self.source.progress
+            yield chunk
+
+
+def rows_of(
+    sources: Sequence[RowSource], read: Callable[[RowSource], Iterator[Parsed]], description: str
+) -> Iterator[tuple[int, Parsed]]:
+    """What `read` gives, with the index of its source. All are checked before any is read."""
+    streams = [read(source) for source in sources]
+    with progress(description) as advance:
+        for index, (source, stream) in enumerate(zip(sources, streams, strict=True)):
+            for rows in stream:
+                yield index, rows
+                advance((index + source.progress) / len(sources))
+
+
 def row_periods(config: Config, rows: Rows) -> Array:
     """The period of each row; 0 for rows with no time."""
-    if "@time" not in rows:
-        return np.zeros(count(rows), np.int64)
-    return periods_of(rows["@time"], config.log.period, config.log.timezone)
+    if rows.time is None:
+        return np.zeros(len(rows), np.int64)
+    return periods_of(rows.time, config.log.period, config.log.timezone)
 
 
-def names(sources: Sequence[Source]) -> str:
+def names(sources: Sequence[Source | RowSource]) -> str:
     """How to refer to some sources in a message."""
     more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
     return sources[0].name + more

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerank.core.arrays import Array, Rows, absent_like
+from hedgerank.core.arrays import Array, absent_like, count, take
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import keys_of_columns, keys_of_values, text_of
+from hedgerank.core.rows import Rows
 from hedgerank.features.parsing import LARGEST, Parser, outside, tag_matrix
 from hedgerank.io.chunks import parse_number, split_tags
 from hedgerank.io.header import loose
@@ -64,12 +65,16 @@ class Request:
         for name, column in rows.items():
             if (gaps := self._gaps.get(parser.column(name))) is not None:
                 column[gaps] = absent_like(column, 1)
+        logged = {}
         for score in parser.predictions:
             source = str(score.source)
-            rows[score.name] = self._convert(source, "number", self._given(source) or [])
-            if fault := outside(score, rows[score.name], may_lack=False):
+            logged[score.name] = self._convert(source, "number", self._given(source) or [])
+            if fault := outside(score, logged[score.name], may_lack=False):
                 raise DataError(f"candidates[{fault[0]}]: {fault[1]}")
-        return rows
+        if max(count(rows), count(logged)) < self._size:  # the candidates share every field
+            rows, logged = (take(each, np.zeros(self._size, int)) for each in (rows, logged))
+        extra = {name: rows.pop(name) for name in extra_keys if name not in parser.types}
+        return Rows(features=rows, scores=logged, extra=extra)
 
     def _as_dict(self, index: int, candidate: Any) -> Mapping[str, Any]:
         if isinstance(candidate, Mapping):

@@ -1,11 +1,12 @@
 """Keys to slots: the row that an id has in every per-id table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, grown
+from hedgerank.core.arrays import Array, grown
 from hedgerank.core.keys import UNKNOWN, Keys, keys_of_values
+from hedgerank.core.saved import SavedArrays
 
 _FREE = -1
 _EVICTED_SHARE = 0.1  # of the cap, at least: each eviction rebuilds the index
@@ -19,10 +20,10 @@ class Vocabulary:
     keys that still find no room stay unknown.
     """
 
-    def __init__(self, fields: Sequence[str], cap: int, saved: Rows | None = None) -> None:
+    def __init__(self, fields: Sequence[str], cap: int, saved: SavedArrays | None = None) -> None:
         self.fields, self.cap = list(fields), cap
         self.salts = keys_of_values([f"field {name}" for name in fields])
-        state = saved or {
+        state: Mapping[str, Array] = saved or {
             "index": np.zeros(1024, np.int32),
             "keys": np.zeros(1, np.uint64),
             "field": np.full(1, len(fields), np.int16),
@@ -38,11 +39,11 @@ class Vocabulary:
         self._full_in: dict[int, int] = {}
         self._evicted: list[Array] = []
 
-    def state(self) -> Rows:
+    def state(self) -> SavedArrays:
         """What to pass as `saved` to get this vocabulary again."""
         by_slot = {"keys": self._keys, "field": self._field, "seen": self._seen}
         used = {name: array[: self.size] for name, array in by_slot.items()}
-        return used | {"index": self._index, "tally": self._tally}
+        return SavedArrays(used | {"index": self._index, "tally": self._tally})
 
     def find(self, salted: Keys) -> Array:
         """The slots of keys, in any shape, to each of which its field's salt has been added."""

@@ -17,6 +17,7 @@ from hedgerank.policy.step import Step
 from hedgerank.policy.steps import step_from
 from hedgerank.policy.steps.limit import Limit, within_limits
 from hedgerank.policy.when import holds, needs_number
+from hedgerank.policy.withholding import Flips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,26 +36,6 @@ class Ranking:
         """`order` and `rank`, cut to the first `top` places of each request."""
         wanted = slice(None) if top is None else self.rank <= top
         return self.order[wanted], self.rank[wanted]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Flips:
-    """Reverse each decision to withhold or to show with some chance, independently of the others.
-
-    Only candidates that would be in the first `top` places if nothing were withheld take part. That
-    set does not depend on any flip, so a page's reward is fair evidence about each of them.
-    """
-
-    chance: float
-    top: int | None
-    rng: np.random.Generator
-
-    def apply(self, withheld: Mask, among: Array) -> tuple[Mask, Scores]:
-        """The decisions after flipping some of those `among`, and each one's chance to be shown."""
-        propensity, flipped = np.full(len(withheld), np.nan), withheld.copy()
-        propensity[among] = np.where(withheld[among], self.chance, 1 - self.chance)
-        flipped[among] ^= self.rng.random(len(among)) < self.chance
-        return flipped, propensity
 
 
 class Policy(Table):

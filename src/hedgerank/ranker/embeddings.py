@@ -8,9 +8,10 @@ import torch
 from scipy.sparse import csc_array
 from torch import Tensor
 
-from hedgerank.core.arrays import Array, Rows, distinct, grown
+from hedgerank.core.arrays import Array, distinct, grown
+from hedgerank.core.batches import FieldSlots
 from hedgerank.core.keys import UNKNOWN
-from hedgerank.features.layout import field_slots, gather
+from hedgerank.core.saved import SavedArrays
 from hedgerank.ranker.group import ALONE, ProcessGroup
 
 
@@ -39,11 +40,11 @@ class SparseTable:
         self._squares = np.zeros(1, np.float32)
         self._scratch = np.zeros(1, np.int32)
 
-    def state(self, size: int) -> Rows:
+    def state(self, size: int) -> SavedArrays:
         """What `restore` needs."""
-        return {"rows": self.rows[:size], "squares": self._squares[:size]}
+        return SavedArrays({"rows": self.rows[:size], "squares": self._squares[:size]})
 
-    def restore(self, saved: Rows) -> None:
+    def restore(self, saved: SavedArrays) -> None:
         """Take on a copy of a saved state, with room for new ids."""
         room = len(saved["rows"]) + 1
         self.rows, self._squares = grown(saved["rows"], room), grown(saved["squares"], room)
@@ -54,13 +55,13 @@ class SparseTable:
         self._scratch = grown(self._scratch, size)
         self.rows[evicted] = self._squares[evicted] = 0
 
-    def read(self, batch: Rows, device: torch.device | None = None) -> Tensor:
+    def read(self, batch: FieldSlots, device: torch.device | None = None) -> Tensor:
         """[n, fields, width], as the scorer will gather it."""
-        return torch.from_numpy(gather(self.rows, batch, self.fields)).to(device)
+        return torch.from_numpy(batch.gather(self.rows, self.fields)).to(device)
 
     def step(
         self,
-        batch: Rows,
+        batch: FieldSlots,
         gradient: Tensor,
         *,
         transform: Tensor | None = None,
@@ -88,9 +89,9 @@ class SparseTable:
         self.rows.view(whole)[unique, 0] = (self.rows.take(unique, axis=0) - sums).view(whole)[:, 0]
         self.rows[UNKNOWN] = 0
 
-    def _by_slot(self, batch: Rows, gradient: Array) -> tuple[Array, Array, Array]:
+    def _by_slot(self, batch: FieldSlots, gradient: Array) -> tuple[Array, Array, Array]:
         """The batch's distinct slots, field by field; each one's summed gradient; and its field."""
-        slots, tags, share = field_slots(batch, self.fields)
+        slots, tags, share = batch.of_fields(self.fields)
         (size, first_tag), listed = slots.shape, slots.T.reshape(-1)
         fields = np.arange(first_tag).repeat(size)
         if tags.size:

@@ -1,5 +1,6 @@
 """The built-in ranker: embeddings, a deep and cross network, and a head for each task."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import LabelledBatch
 from hedgerank.features.layout import POSITIONS, Layout
 from hedgerank.ranker.cross import DeepCross
 from hedgerank.ranker.embeddings import SparseTable
@@ -17,7 +19,6 @@ from hedgerank.ranker.targets import Targets
 from hedgerank.ranker.whitening import Whitening
 
 _HALVED_FROM = 1024  # rows in a step, from which bfloat16 pays on a processor that has it
-_READS = ("slots", "tags", "numbers", "labels", "weight", "position")
 
 
 class Ranker(nn.Module):
@@ -72,28 +73,27 @@ class Ranker(nn.Module):
         return self.targets(outputs)
 
     def learn(
-        self, batch: Rows, batch_size: int, horizon: float, group: ProcessGroup = ALONE
+        self, batch: LabelledBatch, batch_size: int, horizon: float, group: ProcessGroup = ALONE
     ) -> Tensor:
         """One pass over impressions. Returns each row's links from just before it was learned."""
-        rows = {name: batch[name] for name in _READS}
-        rows["labels"] = np.where(self.built_in, rows["labels"], np.float32("nan"))
-        self.targets.centre(rows["labels"], rows["weight"])
-        self._count_positions(rows["position"])
-        starts = range(0, max(1, count(rows) - batch_size // 2), batch_size)
-        group = group.for_steps(min(batch_size, count(rows)))
+        rows = replace(batch, labels=np.where(self.built_in, batch.labels, np.float32("nan")))
+        self.targets.centre(rows.labels, rows.weight)
+        self._count_positions(rows.position)
+        starts = range(0, max(1, len(rows) - batch_size // 2), batch_size)
+        group = group.for_steps(min(batch_size, len(rows)))
         with self.optimiser.learning(horizon):
-            steps = pairwise([*starts, count(rows)])
-            links = [self._step(take(rows, group.share(*span)), group) for span in steps]
+            steps = pairwise([*starts, len(rows)])
+            links = [self._step(rows.take(group.share(*span)), group) for span in steps]
         return group.assemble(torch.cat(links))
 
     def _count_positions(self, position: Array) -> None:
         counts = np.bincount(position, minlength=1 + POSITIONS)
         self.position_share.add_(torch.from_numpy(counts).to(self.position_share))
 
-    def _step(self, rows: Rows, group: ProcessGroup) -> Tensor:
+    def _step(self, rows: LabelledBatch, group: ProcessGroup) -> Tensor:
         numbers, position, labels, weight = (
-            torch.from_numpy(rows[name]).to(self.device)
-            for name in ("numbers", "position", "labels", "weight")
+            torch.from_numpy(column).to(self.device)
+            for column in (rows.numbers, rows.position, rows.labels, rows.weight)
         )
         embedded = self.table.read(rows, self.device)
         # Each new shape costs a kernel's compilation, so only the usual ones are halved.
@@ -106,7 +106,7 @@ class Ranker(nn.Module):
         with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
             hidden = self.body(self.body.cross(inputs.requires_grad_()))
         links = self._predict(hidden.float(), numbers, position)
-        slope = self.targets.slope(links, labels, weight)
+        slope = self.targets.loss_gradient(links, labels, weight)
         (gradient,) = self.optimiser.step(links, slope, [inputs], group=group)
         gradient = embedded.copy_(gradient[:, :split].unflatten(1, embedded.shape[1:]))
         self.table.step(rows, gradient, transform=self.whitening(gradient, group), group=group)

@@ -51,7 +51,7 @@ class Targets(nn.Module):
         """[…, tasks] outputs as links."""
         return torch.addcmul(self.offset, outputs, self.scale)
 
-    def slope(self, links: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+    def loss_gradient(self, links: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
         """The gradient in `links` of the mean loss. A missing label gives 0."""
         means = links.detach().clone()
         for task, kind in enumerate(self.kinds):

@@ -1,23 +1,40 @@
 """Scoring and ranking whole files and frames."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns, take
+from hedgerank.core.columnar import Columnar
 from hedgerank.core.errors import DataError
-from hedgerank.core.keys import combine
+from hedgerank.core.keys import Keys
 from hedgerank.core.parallel import ahead, mapped
+from hedgerank.core.rows import Rows
 from hedgerank.features.reading import chunks_of
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.header import loose
 from hedgerank.io.sources import Source
+from hedgerank.io.spool import grouped
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.scorer import Scored, Scorer
-from hedgerank.scoring.sorting import Piece, grouped, merged
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Unranked(Columnar):
+    frame: pl.DataFrame  # as it was read
+    inputs: Columns  # of the policy
+    request: Keys
+    row: Array  # its number in the input
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Ranked(Columnar):
+    frame: pl.DataFrame
+    first_row: Array  # of its request, in the input
 
 
 def score_sources(
@@ -50,35 +67,34 @@ def rank_sources(
     by = _grouping(scorer.config, sources)
     keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
 
-    def candidates() -> Iterator[Piece]:
+    def candidates() -> Iterator[_Unranked]:
         read = 0
         for chunk, scored in _scored(scorer, sources, keys, threads):
-            request = scored.rows[by] if by else np.zeros(len(chunk), np.uint64)
-            if log.user:  # request ids may be missing, or start again for each user
-                request = combine(scored.rows[log.user], request)
-            own = {"@request": request, "@row": np.arange(read, read := read + len(chunk))}
-            yield Piece(chunk.frame, decider.inputs(scored, len(chunk)) | own)
+            rows = replace(scored.rows, request_id=scored.rows.extra.get(by or ""))
+            yield _Unranked(
+                frame=chunk.frame,
+                inputs=decider.inputs(scored, len(chunk)),
+                request=rows.lists(log.user),
+                row=np.arange(read, read := read + len(chunk)),
+            )
 
-    def ranked(piece: Piece) -> Piece:
-        frame, inputs = piece
-        _, first, request = np.unique(inputs["@request"], return_index=True, return_inverse=True)
-        first = inputs["@row"][first]
-        ranking = decider.rank(inputs, np.argsort(np.argsort(first))[request])
+    def ranked(some: _Unranked) -> _Ranked:
+        _, first, request = np.unique(some.request, return_index=True, return_inverse=True)
+        first_rows = some.row[first]
+        ranking = decider.rank(some.inputs, np.argsort(np.argsort(first_rows))[request])
         order, rank = ranking.first(top)
-        added = {name: inputs[name] for name in scorer.columns} | {"score": ranking.score}
-        added = {name: column[order] for name, column in added.items()} | {"rank": rank}
-        if explain:
-            added |= {name: column[order] for name, column in ranking.parts.items()}
-        return Piece(joined(frame[order], added), {"@first": first[request[order]]})
+        added = {name: some.inputs[name] for name in scorer.columns} | {"score": ranking.score}
+        added = take(added, order) | {"rank": rank} | take(ranking.parts if explain else {}, order)
+        return _Ranked(frame=joined(some.frame[order], added), first_row=first_rows[request[order]])
 
-    def together(pieces: Iterable[Piece], key: str) -> Iterable[Piece]:
-        if bounded:
-            return grouped(pieces, key)
-        return [merged(held)] if (held := list(pieces)) else []
-
+    if bounded:
+        whole_requests = grouped(candidates(), lambda some: some.request)
+        results = grouped(map(ranked, whole_requests), lambda some: some.first_row)
+    else:
+        results = iter([ranked(_Unranked.concat(held))] if (held := list(candidates())) else [])
     empty = True
-    for frame, rows in together(map(ranked, together(candidates(), "@request")), "@first"):
-        empty, first = False, rows["@first"]
+    for result in results:
+        empty, frame, first = False, result.frame, result.first_row
         yield frame[np.argsort(first, kind="stable")] if (first[1:] < first[:-1]).any() else frame
     if empty:
         yield _no_rows(sources, [*scorer.columns, "score", "rank"])
@@ -116,7 +132,7 @@ def _series(name: str, values: Array) -> pl.Series:
 
 def _scored(
     scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
-) -> Iterator[tuple[Chunk, Scored]]:
+) -> Iterator[tuple[Chunk, Scored[Rows]]]:
     chunks = parsed(scorer, sources, keys, threads)
     return mapped(lambda each: (each[0], scorer.score(each[1])), chunks, threads)
 
@@ -134,7 +150,7 @@ def parsed(
 
     def parse(read: tuple[int, Chunk]) -> tuple[Chunk, Rows]:
         chunk = read[1]
-        rows = parser.features(chunk) | {name: chunk.keys(name) for name in keys}
+        rows = replace(parser.features(chunk), extra={name: chunk.keys(name) for name in keys})
         for name in chunk.frame.columns:  # files that spell a column differently fill one column
             if chunk.source.find(first := spellings.setdefault(loose(name), name)) == name != first:
                 chunk.frame = chunk.frame.rename({name: first})

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, under
+from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.scaling import BOUND
 from hedgerank.scoring.scorer import Scorer
@@ -53,7 +54,7 @@ class _Describer:
 
     def __init__(self, scorer: Scorer, folder: Path) -> None:
         self.scorer, self.config, self.encoder = scorer, scorer.config, scorer.encoder
-        self.saved = under("encoder", scorer.snapshot.arrays)
+        self.saved = scorer.snapshot.arrays.under("encoder")
         self.today = self.encoder.notes.get("today", 0)
         self._folder, self._count = folder, 0
         self._slots = np.arange(self.encoder.vocabulary.size)
@@ -100,7 +101,7 @@ class _Describer:
         np.save(self._folder / name, np.ascontiguousarray(array))
         return name
 
-    def _index(self, vocabulary: Rows, field: int, salt: np.uint64) -> Described:
+    def _index(self, vocabulary: SavedArrays, field: int, salt: np.uint64) -> Described:
         slots = np.flatnonzero(vocabulary["field"] == field)
         keys = vocabulary["keys"][slots] - salt
         order = np.argsort(keys)
@@ -124,9 +125,9 @@ class _Describer:
         state = attributes.state()
         columns = {
             parser.column(name): self._save("attribute", column)
-            for name, column in under("column", state).items()
+            for name, column in state.under("column").items()
         }
-        index = self._index(under("ids", state), 0, attributes.ids.salts[0])
+        index = self._index(state.under("ids"), 0, attributes.ids.salts[0])
         return {"id": attributes.id_column, **index, "columns": columns}
 
     def _lookup(self, field: str, values: Array) -> Described:
@@ -146,7 +147,7 @@ class _Describer:
     def _history(self) -> tuple[dict[str, Described], Described | None]:
         layout, item = self.encoder.layout, self.config.log.item
         kinds = [self.config.kinds[task] for task in layout.labelled]
-        history = Counters(kinds, under("history", self.saved))
+        history = Counters(kinds, self.saved.under("history"))
         values = np.empty((history.width, 1, len(self._slots)), np.float32)
         views = history.features(self._slots[None], values)[0]
         arrays = [self._save("lookup", row) for row in values[:, 0]]  # all keys share the slots
@@ -162,7 +163,7 @@ class _Describer:
     def _calendar(self) -> tuple[dict[str, Described | None], dict[str, Described]]:
         """The facts that depend on the day, and the numbers made from them."""
         calendar, log = (
-            Calendar(self.config.activity, under("calendar", self.saved)),
+            Calendar(self.config.activity, self.saved.under("calendar")),
             self.config.log,
         )
         facts: dict[str, Described | None] = {"item.age": None, "activity": None}

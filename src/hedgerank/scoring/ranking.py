@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, RefusedError
+from hedgerank.core.rows import Rows
 from hedgerank.features.requests import Request
-from hedgerank.policy.policy import Flips, Policy, Ranking
+from hedgerank.policy.policy import Policy, Ranking
+from hedgerank.policy.withholding import Flips
 from hedgerank.scoring.scorer import Scored, Scorer
 
 
@@ -18,7 +20,7 @@ class Answer:
     """All that was worked out for one request."""
 
     items: Sequence[Any]  # in the order given
-    scored: Scored
+    scored: Scored[Rows]
     ranking: Ranking
 
     def listed(self, top: int | None = None, *, explain: bool = False) -> list[dict[str, Any]]:
@@ -51,13 +53,14 @@ class Decider:
         # Columns that are no features, such as a shop to limit by, come with the candidates.
         self.extra_keys = [n for n in self._features.values() if n not in config.feature_names]
 
-    def inputs(self, scored: Scored, size: int) -> Rows:
+    def inputs(self, scored: Scored[Rows], size: int) -> Columns:
         """The columns that the policy may read."""
-        rows = {name: scored.rows[column] for name, column in self._features.items()}
+        known = scored.rows.features | scored.rows.extra
+        rows = {name: known[column] for name, column in self._features.items()}
         full = {n: c if len(c) == size else c.repeat(size, axis=0) for n, c in rows.items()}
         return scored.columns | full
 
-    def rank(self, inputs: Rows, request: Array, flips: Flips | None = None) -> Ranking:
+    def rank(self, inputs: Columns, request: Array, flips: Flips | None = None) -> Ranking:
         """Order the candidates of requests that are numbered from 0."""
         return self.policy.rank(inputs, request, self.scorer.config.kinds, flips)
 
@@ -71,7 +74,6 @@ class Decider:
         """Rank one request, which has at least one candidate."""
         request = Request(self.scorer.encoder.parser, user, candidates, context or {})
         size, rows = len(candidates), request.rows(self.extra_keys)
-        rows["@index"] = np.arange(size)  # so that the size is known even if all fields are shared
         scored = self.scorer.score(rows)
         ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64), flips)
         return Answer(request.items(), scored, ranking)

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from safetensors.numpy import save_file
 
-from hedgerank.core.arrays import Rows
 from hedgerank.core.errors import ModelError
+from hedgerank.core.saved import SavedArrays
 
 FORMAT = 1
 
@@ -29,7 +29,7 @@ class Snapshot:
 
     manifest: dict[str, Any]
     graph: bytes
-    arrays: Rows
+    arrays: SavedArrays
 
     @property
     def version(self) -> str:
@@ -83,11 +83,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _mapped(path: Path) -> Rows:
+def _mapped(path: Path) -> SavedArrays:
     """A safetensors file as views of a memory map; the library's NumPy reader would copy."""
     data = np.asarray(np.memmap(path, np.uint8, "r"))
     start = 8 + int(data[:8].view("<u8")[0])
-    arrays = {}
+    arrays = SavedArrays()
     for name, entry in json.loads(data[8:start].tobytes()).items():
         kind, (first, last) = entry["dtype"], entry["data_offsets"]
         dtype = "?" if kind == "BOOL" else f"<{_KINDS[kind[0]]}{int(kind[1:]) // 8}"

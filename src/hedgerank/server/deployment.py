@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config.serving import Arm, Serving
-from hedgerank.core.arrays import under
 from hedgerank.core.errors import ConfigError, HedgerankError, ModelError
 from hedgerank.core.keys import plain_text
-from hedgerank.policy.policy import Flips, Policy
+from hedgerank.policy.policy import Policy
+from hedgerank.policy.withholding import Flips
 from hedgerank.scoring.ranking import Answer, Decider
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.server.protocol import Protocol, RankAnswer
@@ -105,7 +105,7 @@ class Deployment:
 
 def check_tables(scorer: Scorer) -> None:
     """Read every embedding once: it finds damage, and spares requests the wait for the disk."""
-    for name, table in under("network/tables", scorer.snapshot.arrays).items():
+    for name, table in scorer.snapshot.arrays.under("network/tables").items():
         if name.endswith("/rows") and not np.isfinite(table.sum(dtype=np.float64)):
             raise _broken(scorer.snapshot.version, "an embedding is not a number")
 

@@ -99,7 +99,7 @@ class Metrics:
         get("candidates", arm).inc(size)
         columns = answer.scored.columns
         if user := live.scorer.config.log.user:  # the first field
-            slot = vocabulary.find(answer.scored.rows[user][:1] + vocabulary.salts[0])[0]
+            slot = vocabulary.find(answer.scored.rows.features[user][:1] + vocabulary.salts[0])[0]
             get("unknown_users", arm).inc(int(slot == UNKNOWN))
         if "item.views" in columns:
             get("unknown_items", arm).inc(size - int(np.count_nonzero(columns["item.views"])))

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import LogColumn
 from hedgerank.core.errors import DataError
-from hedgerank.decisions.files import OWN, REWARD, inputs_of
+from hedgerank.decisions.files import OWN, inputs_of
 from hedgerank.features.parsing import Parser
 
 MOST_IN_A_LIST = 1000
@@ -107,9 +107,9 @@ class Protocol:
         )
 
     def _feedback_type(self, parser: Parser) -> type[Struct]:
-        logged = [column for column in parser.logged if column not in parser.predictions]
-        outcomes = [c for c in logged if c.domain in _NUMBERS and c.name not in OWN]
-        of_item = self._outcomes([c for c in outcomes if not c.name.startswith(REWARD)])
+        logged = [column for column in parser.outcomes if column not in parser.predictions]
+        outcomes = [c for c in logged if c.domain in _NUMBERS and c.stated not in OWN]
+        of_item = self._outcomes([c for c in outcomes if c.target != "rewards"])
         places = filter(None, ["position", parser.config.log.position])
         fields = of_item | dict.fromkeys(places, _NUMBERS["amount"] | None)
         fields["item"] = Required[self._text | int | float]

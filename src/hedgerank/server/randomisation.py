@@ -48,7 +48,7 @@ def record(live: "Deployment", served: "Served") -> Decision:
         wanted = (choices["returned_at"] >= 0) | (choices["propensity"] > 0) | choices["sampled"]
         logged, size = np.flatnonzero(wanted), len(wanted)
         signals = {n: c for n, c in answer.scored.columns.items() if c.dtype.kind != "U"}
-        rows = answer.scored.rows
+        rows = answer.scored.rows.features
         numbers = {
             parser.column(name): rows[name] if len(rows[name]) > 1 else rows[name].repeat(size)
             for name, kind in parser.types.items()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.features.layout import Layout
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.ranker import Ranker
@@ -29,7 +30,7 @@ class Context:
 class View:
     """Rows as the scoring graph sees them, with the ranker's work done and no gradient."""
 
-    slots: Tensor  # these four as in a batch: see `features.layout`
+    slots: Tensor  # these four as in a `Batch`
     numbers: Tensor
     facts: Tensor
     position: Tensor
@@ -42,18 +43,18 @@ class View:
 
 
 @dataclass(kw_only=True)
-class Period:
+class PeriodContext:
     """The period being learned. Its batches carry start-of-period history."""
 
     number: int  # from 1; the first period's predictions come from an untrained ranker
     day: int | None  # its last day, counted from 1970; None in a log with no time
     rows: int  # in the whole period; 0 when an update brings only candidates
     batch_size: int  # the ranker's
-    sample: Rows | None  # a capped random batch of its impressions
+    sample: LabelledBatch | None  # a capped random batch of its impressions
     rng: np.random.Generator  # this signal's own; torch's generator is seeded for it too
-    view: Callable[[Rows], View]  # any batch, through the weights as they are now
+    view: Callable[[Batch], View]  # any batch, through the weights as they are now
     prequential: View | None  # of `sample`, by the model as it stood before the period
-    candidates: Rows | None = None  # for `calibrate`: a capped batch of logged candidates
+    candidates: Batch | None = None  # for `calibrate`: a capped batch of logged candidates
     last: bool = False  # for `calibrate`: this `fit` or `update` ends with it
 
 
@@ -70,16 +71,16 @@ class Signal(nn.Module):
         self.tables: dict[str, SparseTable] = {}
         self.notes: dict[str, Any] = {}  # JSON, for the signal itself and for `inspect`
 
-    def observe(self, period: Period) -> None:
+    def observe(self, period: PeriodContext) -> None:
         """Before anything learns the period."""
 
-    def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
+    def learn(self, period: PeriodContext, batch: LabelledBatch, links: Tensor) -> None:
         """For each chunk of all the period's rows, impressions or not, once the ranker has had it.
 
         `links` are each row's from just before it was learned, NaN if it is no impression.
         """
 
-    def calibrate(self, period: Period) -> None:
+    def calibrate(self, period: PeriodContext) -> None:
         """Once the period is learned."""
 
     def forget(self, slots: Array) -> None:

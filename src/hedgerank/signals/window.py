@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hedgerank.core.arrays import Array, Rows, concat, count, take
+from hedgerank.core.arrays import Array, Columns, concat, count, take
 from hedgerank.core.keys import UNKNOWN
 
 _MOST_BYTES = 1 << 28
@@ -23,25 +23,25 @@ class Window(nn.Module):
         """`types` gives each column's name and the type that it is kept in."""
         super().__init__()
         self.size, self._types, self._room = size, types, size
-        self._added: deque[Rows] = deque()
+        self._added: deque[Columns] = deque()
         self._added_rows = 0
         self.clear()
 
     def __len__(self) -> int:
         return min(self._room, count(self._stored()) + self._added_rows)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Columns) -> None:
         """Add rows. They are saved with the model from the next `read` on."""
         if not count(rows):
             return
-        part: Rows = {n: rows[n][-self.size :].astype(kind) for n, kind in self._types.items()}
+        part: Columns = {n: rows[n][-self.size :].astype(kind) for n, kind in self._types.items()}
         self._room = min(self.size, _MOST_BYTES // sum(c[:1].nbytes for c in part.values()))
         self._added.append(part)
         self._added_rows += count(part)
         while self._added_rows - count(self._added[0]) >= self._room:
             self._added_rows -= count(self._added.popleft())
 
-    def read(self) -> Rows:
+    def read(self) -> Columns:
         """The rows, oldest first."""
         if self._added:
             parts = [part for part in self.parts() if count(part)]
@@ -51,12 +51,12 @@ class Window(nn.Module):
             self.replace(concat([take(parts[0], slice(extra, None)), *parts[1:]]))
         return self._stored()
 
-    def parts(self) -> Iterator[Rows]:
+    def parts(self) -> Iterator[Columns]:
         """All that is held, for changing in place."""
         yield self._stored()
         yield from self._added
 
-    def replace(self, rows: Rows) -> None:
+    def replace(self, rows: Columns) -> None:
         """Hold these rows and no others."""
         for name, column in rows.items():
             self.register_buffer(name, torch.from_numpy(column))
@@ -73,5 +73,5 @@ class Window(nn.Module):
             for name in {"slots", "tags"} & set(part):
                 part[name][np.isin(part[name], slots)] = UNKNOWN
 
-    def _stored(self) -> Rows:
+    def _stored(self) -> Columns:
         return {name: buffer.numpy() for name, buffer in self.named_buffers()}

@@ -3,8 +3,9 @@
 import numpy as np
 
 from hedgerank.config.sections import Activity
-from hedgerank.core.arrays import Array, Rows, grown
+from hedgerank.core.arrays import Array, grown
 from hedgerank.core.keys import UNKNOWN
+from hedgerank.core.saved import SavedArrays
 
 _FAR = 1 << 30  # a first day is stored as this minus the day, so that 0 means "never"
 
@@ -16,7 +17,7 @@ class Calendar:
     brought up to date. `note` gathers a period's days out of sight; they count from `close` on.
     """
 
-    def __init__(self, activity: Activity, saved: Rows | None = None) -> None:
+    def __init__(self, activity: Activity, saved: SavedArrays | None = None) -> None:
         self._activity = activity
         self._bits = saved["bits"] if saved else np.zeros(1, np.uint64)
         self._day = (
@@ -27,9 +28,9 @@ class Calendar:
         self._touched: list[Array] = []
         self._opened = self._span
 
-    def state(self, size: int) -> Rows:
+    def state(self, size: int) -> SavedArrays:
         """What to pass as `saved` to get this calendar again."""
-        return {"bits": self._bits[:size], "day": self._day[:size], "span": self._span}
+        return SavedArrays({"bits": self._bits[:size], "day": self._day[:size], "span": self._span})
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""

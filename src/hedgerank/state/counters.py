@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, distinct, grown
+from hedgerank.core.arrays import Array, distinct, grown
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.core.links import Kind
+from hedgerank.core.saved import SavedArrays
 
 _PRIOR_ROWS = 12  # a key's rate is shrunk as if it also had this many average rows
 _WILDEST = 5  # a label counts as at most this many times a size that recurs
@@ -20,13 +21,15 @@ class Counters:
     `note` gathers a period's rows out of sight; they count from `close` on.
     """
 
-    def __init__(self, kinds: Sequence[Kind], saved: Rows | None = None) -> None:
+    def __init__(self, kinds: Sequence[Kind], saved: SavedArrays | None = None) -> None:
         self._tasks, self._real = len(kinds), [n for n, kind in enumerate(kinds) if kind == "real"]
         self._counts = saved["counts"] if saved else np.zeros((1, 1 + 2 * len(kinds)), np.float32)
         self._moments = saved["moments"] if saved else np.zeros((3, len(kinds)))  # Σw, Σwy, Σwy²
         self._unbounded = [n for n, kind in enumerate(kinds) if kind != "binary"]
-        self._bounds = (saved or {}).get("bounds", np.tile([[-np.inf], [np.inf]], len(kinds)))
-        self._largest = (saved or {}).get("largest", np.zeros((len(kinds), _RECURRING)))
+        self._bounds = (saved or SavedArrays()).get(
+            "bounds", np.tile([[-np.inf], [np.inf]], len(kinds))
+        )
+        self._largest = (saved or SavedArrays()).get("largest", np.zeros((len(kinds), _RECURRING)))
         self._pending = np.zeros_like(self._counts[:1])
         self._pending_moments = np.zeros_like(self._moments)
         self._touched: list[Array] = []
@@ -38,10 +41,10 @@ class Counters:
         """The features of one key: its log views, and a rate for each task."""
         return 1 + self._tasks
 
-    def state(self, size: int) -> Rows:
+    def state(self, size: int) -> SavedArrays:
         """What to pass as `saved` to get this history again."""
         taming = {"bounds": self._bounds, "largest": self._largest}
-        return {"counts": self._counts[:size], "moments": self._moments} | taming
+        return SavedArrays({"counts": self._counts[:size], "moments": self._moments} | taming)
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""

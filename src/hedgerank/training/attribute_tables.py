@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Rows, fingerprints
+from hedgerank.core.arrays import Columns, fingerprints
 from hedgerank.core.errors import DataError, suggest
 from hedgerank.core.keys import UNKNOWN, Keys
 from hedgerank.features.encoder import Encoder
@@ -158,12 +158,12 @@ def _digest(encoder: Encoder, role: str, sources: Sequence[Source]) -> str:
     """A digest of what a table says about the features, whatever the order of its rows."""
     total = 0
     for rows in _rows(encoder, role, sources):
-        exact = [name for name, column in rows.items() if column.dtype != "float32"]
-        total += int(fingerprints(rows, exact).sum())
+        exact = {name: column for name, column in rows.items() if column.dtype != "float32"}
+        total += int(fingerprints(exact).sum())
     return f"{total % (1 << 64):016x}"
 
 
-def _rows(encoder: Encoder, role: str, sources: Sequence[Source]) -> Iterator[Rows]:
+def _rows(encoder: Encoder, role: str, sources: Sequence[Source]) -> Iterator[Columns]:
     wanted = [encoder.config.log.ids[role], *encoder.notes["described"][role]]
 
     def columns(source: Source) -> list[str]:

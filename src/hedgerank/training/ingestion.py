@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, fingerprints
+from hedgerank.core.arrays import Array, Columns, fingerprints
 from hedgerank.core.keys import Keys
-from hedgerank.features.parsing import Parser
+from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.core.saved import SavedArrays
+from hedgerank.features.parsing import CREATED, Parser
 
 _SKETCH = 4096
 _OLD_SKETCH = 256  # for all but the latest periods
@@ -40,14 +42,12 @@ class Delivery:
 
 def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int, Delivery]]:
     """A chunk of a log, summed up by period."""
-    ids = list(parser.config.log.ids.values())
-    stable = [name for name in rows if rows[name].dtype.char not in "fS"]  # no text or vectors
-    own = [name for name in stable if name in parser.types and name not in parser.described]
-    identity = [*(ids if ids and "@time" in rows else own), *({"@time"} & set(rows))]
-    # Another export of the same rows may have dropped the milliseconds.
-    coarse = {"@time": rows["@time"] // 1000 * 1000} if "@time" in rows else {}
-    identities = fingerprints(rows | coarse, identity or stable)
-    digests = fingerprints(rows, stable)
+    hashed, ids = _hashed_columns(rows), list(parser.config.log.ids.values())
+    own = [name for name in hashed if name in parser.types and name not in parser.described]
+    identity = {name: hashed[name] for name in (ids if ids and rows.time is not None else own)}
+    if rows.time is not None:  # another export of the same rows may have dropped the milliseconds
+        identity["@time"] = rows.time // 1000 * 1000
+    identities, digests = fingerprints(identity or hashed), fingerprints(hashed)
     order = np.argsort(periods, kind="stable")
     for chosen in np.split(order, np.flatnonzero(np.diff(periods[order])) + 1):
         sketch = identities[chosen]
@@ -57,10 +57,27 @@ def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int
         yield int(periods[chosen[0]]), summary
 
 
+def _hashed_columns(rows: Rows) -> Columns:
+    """All that a row says, less texts and vectors. The names salt the digests in saved models."""
+    columns = {"@created" if name == CREATED else name: c for name, c in rows.features.items()}
+    columns |= {f"@prediction.{task}": scores for task, scores in rows.scores.items()}
+    optional: dict[str, Array | None] = {"@time": rows.time, "@position": rows.position}
+    if isinstance(rows, LoggedRows):
+        columns |= {f"@label.{task}": labels for task, labels in rows.labels.items()}
+        optional |= {"@request": rows.request_id, "@weight": rows.weight}
+        optional |= {"@impression": rows.impression}
+        if trial := rows.trial:
+            columns |= {f"@reward.{name}": rewards for name, rewards in trial.rewards.items()}
+            optional |= {"@shown": trial.shown, "@propensity": trial.propensity}
+            optional |= {"@unit": trial.unit, "@observed": trial.observed}
+    columns |= {name: column for name, column in optional.items() if column is not None}
+    return {name: column for name, column in columns.items() if column.dtype != np.float32}
+
+
 class IngestionIndex:
     """The deliveries that a model has learned."""
 
-    def __init__(self, saved: Rows | None = None) -> None:
+    def __init__(self, saved: SavedArrays | None = None) -> None:
         self._known: set[tuple[int, int, int]] = set()  # period, rows, digest
         self._periods: defaultdict[int, Delivery] = defaultdict(Delivery)
         if saved:
@@ -71,8 +88,8 @@ class IngestionIndex:
             ):
                 self._periods[period] = Delivery(rows, digest & _ALL_BITS, sketch)
 
-    def state(self) -> Rows:
-        """What to pass as `saved` to get this ledger again."""
+    def state(self) -> SavedArrays:
+        """What to pass as `saved` to get this index again."""
         periods = sorted(self._periods.items())
         old = len(periods) - _LATEST
         sketches = [
@@ -81,11 +98,13 @@ class IngestionIndex:
         totals = [
             (p, d.rows, d.digest, len(s)) for (p, d), s in zip(periods, sketches, strict=True)
         ]
-        return {
-            "deliveries": _table(sorted(self._known), 3),
-            "periods": _table(totals, 4),
-            "sketches": np.concatenate([np.zeros(0, np.uint64), *sketches]),
-        }
+        return SavedArrays(
+            {
+                "deliveries": _table(sorted(self._known), 3),
+                "periods": _table(totals, 4),
+                "sketches": np.concatenate([np.zeros(0, np.uint64), *sketches]),
+            }
+        )
 
     def __contains__(self, period: int) -> bool:
         return period in self._periods

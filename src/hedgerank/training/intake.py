@@ -1,20 +1,18 @@
 """Reading a whole log, checking it, and setting aside what is new, before anything is learned."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from hedgerank.core.arrays import Rows, count
 from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.core.parallel import ahead
 from hedgerank.core.periods import name_of
+from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.parsing import Parser
-from hedgerank.features.reading import chunks_of, names, row_periods
-from hedgerank.io.chunks import NEW, Chunk
-from hedgerank.io.sources import Source
+from hedgerank.features.reading import RowSource, names, row_periods, rows_of
 from hedgerank.io.spool import Spool
 from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
 
@@ -27,11 +25,11 @@ _QUARTER_HOUR = 900_000  # every midnight is a multiple
 
 @dataclass
 class Intake:
-    """Fills a spool with rows that the ledger has not seen, and enters them in the ledger."""
+    """Fills a spool with rows that the index has not seen, and enters them in the index."""
 
     parser: Parser
-    spool: Spool
-    ledger: IngestionIndex
+    spool: Spool[Any]
+    index: IngestionIndex
     threads: int
     skipped: int = 0
     late: int = 0
@@ -39,18 +37,20 @@ class Intake:
     _weighed: bool = False  # some row has a weight above 0
     _labels: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
 
-    def read_log(self, sources: Sequence[Source], redelivered: Redelivered) -> None:
+    def read_log(self, sources: Sequence[RowSource], redelivered: Redelivered) -> None:
         """Take in rows with labels."""
-        found = self._read(sources, labelled=True)
+        found = self._read(sources, lambda source: source.logged(self.parser))
         if sources and not found:
             raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
         self._admit(sources, found, redelivered)
 
-    def read_candidates(self, sources: Sequence[Source]) -> None:
+    def read_candidates(self, sources: Sequence[RowSource]) -> None:
         """Take in rows with no labels. They may overlap earlier ones, but not repeat them."""
-        self._admit(sources, self._read(sources, labelled=False), "learn")
+        self._admit(
+            sources, self._read(sources, lambda source: source.candidates(self.parser)), "learn"
+        )
 
-    def check_learnable(self, sources: Sequence[Source]) -> None:
+    def check_learnable(self, sources: Sequence[RowSource]) -> None:
         """Refuse a first log from which nothing can be learned."""
         if not self._weighed:
             raise DataError(
@@ -67,52 +67,38 @@ class Intake:
                 )
 
     def _read(
-        self, sources: Sequence[Source], *, labelled: bool
+        self, sources: Sequence[RowSource], read: Callable[[RowSource], Iterator[Rows]]
     ) -> dict[tuple[int, int], Delivery]:
         parser, config = self.parser, self.parser.config
         found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
         rng = np.random.default_rng(config.training.seed)
-
-        def columns(source: Source) -> list[str]:
-            if labelled:
-                return parser.require_log(source)
-            return [*parser.require_features(source), *filter(None, [config.log.time])]
-
-        def parse(read: tuple[int, Chunk]) -> tuple[int, Rows]:
-            source, chunk = read
-            if labelled:
-                return source, parser.log(chunk)
-            timed = config.log.time and chunk.has(config.log.time)
-            times = {"@time": parser.times(chunk)} if timed else {}
-            return source, parser.features(chunk, scores_may_lack=True) | times
-
-        chunks = chunks_of(sources, columns, "Reading")
-        for source, rows in ahead(map(parse, chunks), self.threads):
+        for source, rows in ahead(rows_of(sources, read, "Reading"), self.threads):
             periods = row_periods(config, rows)
-            span = {int(rows["@time"].min()), int(rows["@time"].max())} if "@time" in rows else {0}
-            folds = rng.integers(FOLDS, size=count(rows)) if len(span) == 1 else 0
+            span = {0} if rows.time is None else {int(rows.time.min()), int(rows.time.max())}
+            folds = rng.integers(FOLDS, size=len(rows)) if len(span) == 1 else 0
             self.spool.add(rows, periods * FOLDS + folds, source)
             self.times |= span
             for period, delivery in deliveries(parser, rows, periods):
                 found[source, period] += delivery
-            self._note_labels(rows)
+            if isinstance(rows, LoggedRows):
+                self._note_labels(rows)
         return found
 
-    def _note_labels(self, rows: Rows) -> None:
-        counts = rows.get("@weight", 1) > 0
+    def _note_labels(self, rows: LoggedRows) -> None:
+        counts = True if rows.weight is None else rows.weight > 0
         self._weighed |= bool(np.any(counts))
-        for name in self.parser.config.tasks:
-            if (labels := rows.get(f"@label.{name}")) is not None and len(self._labels[name]) < 2:
-                known = labels[~np.isnan(labels) & rows["@impression"] & counts]
+        for name, labels in rows.labels.items():
+            if len(self._labels[name]) < 2:
+                known = labels[~np.isnan(labels) & rows.impression & counts]
                 self._labels[name] |= {known.min(), known.max()} if len(known) else set()
 
     def _admit(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[RowSource],
         found: dict[tuple[int, int], Delivery],
         redelivered: Redelivered,
     ) -> None:
-        ledger, new = self.ledger, []
+        index, new = self.index, []
         totals: defaultdict[int, Delivery] = defaultdict(Delivery)
         for (_, period), delivery in found.items():
             totals[period] += delivery
@@ -120,9 +106,9 @@ class Intake:
         together = IngestionIndex()  # what these sources have given so far; the largest come first
         for (source, period), delivery in sorted(found.items(), key=lambda each: -each[1].rows):
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
-            known = ledger.has(period, delivery) or ledger.has(period, totals[period])
+            known = index.has(period, delivery) or index.has(period, totals[period])
             known |= copies[summary] > 1
-            if sources[source].has(NEW):
+            if sources[source].unlearned:
                 known = False
             elif not known and redelivered != "learn":
                 fault = self._repetition(period, delivery, together)
@@ -135,16 +121,14 @@ class Intake:
                 self.skipped += delivery.rows
             else:
                 new.append((period, delivery))
-                self.late += delivery.rows * (
-                    period in ledger and bool(self.parser.config.log.time)
-                )
+                self.late += delivery.rows * (period in index and bool(self.parser.config.log.time))
         for period, delivery in new:
-            ledger.add(period, delivery)
+            index.add(period, delivery)
 
     def _repetition(self, period: int, delivery: Delivery, together: IngestionIndex) -> str | None:
         log = self.parser.config.log
         what = f"its rows for {name_of(period, log.period)}" if log.time else "its rows"
-        if share := self.ledger.overlap(period, delivery):
+        if share := self.index.overlap(period, delivery):
             return (
                 f"{what} look like ones already learned, delivered again with changes (about "
                 f"{share:.0%} overlap). Learning them would count those rows twice. Pass only the "

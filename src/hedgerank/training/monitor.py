@@ -8,11 +8,13 @@ import numpy as np
 
 from hedgerank.config import Config
 from hedgerank.core import metrics
-from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import LabelledBatch
 from hedgerank.core.errors import RefusedError
 from hedgerank.core.links import Kind, from_link
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.layout import Layout
-from hedgerank.training.schedule import Stretch
+from hedgerank.training.schedule import Period
 
 Record = dict[str, Any]
 
@@ -25,11 +27,11 @@ _MANY_ROWS = 200  # too many to have no label, or no known id, by chance
 _FAMILIAR = 0.3  # a share of known ids that does not vanish by itself
 
 
-def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
+def measure(config: Config, sample: LabelledBatch, links: Array) -> dict[str, Record]:
     """For each task with labels, how well predictions made before the period did on it."""
     measured: dict[str, Record] = {}
     for index, (name, kind) in enumerate(config.kinds.items()):
-        labels, link, weight = sample["labels"][:, index], links[:, index], sample["weight"]
+        labels, link, weight = sample.labels[:, index], links[:, index], sample.weight
         known = ~np.isnan(labels) & ~np.isnan(link) & (weight > 0)
         if known.any():
             labels, weight = labels[known].astype(np.float64), weight[known]
@@ -46,19 +48,19 @@ def measure(config: Config, sample: Rows, links: Array) -> dict[str, Record]:
     return measured
 
 
-def describe(config: Config, layout: Layout, sample: Rows) -> Record:
+def describe(config: Config, layout: Layout, sample: LabelledBatch) -> Record:
     """What needs no label: the share of ids that have a past, and each logged score's level."""
     names = [number.name for number in layout.numbers]
     known = {
-        role: float(np.mean(sample["numbers"][:, names.index(f"{role}.views")] > 0))
+        role: float(np.mean(sample.numbers[:, names.index(f"{role}.views")] > 0))
         for role in config.log.ids
     }
     scores = {}
-    for name, links in zip(config.tasks, sample["given"].T, strict=True):
+    for name, links in zip(config.tasks, sample.given.T, strict=True):
         if len(links := links[~np.isnan(links)]) >= _MANY_ROWS:
             low, median, high = np.quantile(links, [0.16, 0.5, 0.84]).tolist()
             scores[name] = {"median": median, "spread": (high - low) / 2}
-    return {"known": known if count(sample) >= _MANY_ROWS else {}, "scores": scores}
+    return {"known": known if len(sample) >= _MANY_ROWS else {}, "scores": scores}
 
 
 def collapse(kinds: Mapping[str, Kind], now: Record, earlier: Sequence[Record]) -> str | None:
@@ -87,18 +89,18 @@ def refusal(cause: str) -> RefusedError:
     return RefusedError(f"The update is refused, and the model is unchanged: {cause}")
 
 
-def check_dates(today: int | None, stretches: Sequence[Stretch]) -> None:
+def check_dates(today: int | None, periods: Sequence[Period]) -> None:
     """Refuse a leap into the future, after which every real day would be late."""
     latest = max(today or 0, time.time() // 86_400) + _LONGEST_LEAP
-    for stretch in stretches:
-        if stretch.days and stretch.days[1] > latest:
+    for period in periods:
+        if period.days and period.days[1] > latest:
             raise refusal(
-                f"{stretch.name} reaches more than a year into the future. Check the times. If "
+                f"{period.name} reaches more than a year into the future. Check the times. If "
                 "they are right, use --force."
             )
 
 
-def check_finite(arrays: Rows) -> None:
+def check_finite(arrays: SavedArrays) -> None:
     """Refuse the state of a network whose ranker would give NaN."""
     own = (a for n, a in arrays.items() if n.startswith(("weights/ranker.", "tables/ranker/")))
     if not all(np.isfinite(array).all() for array in own):

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows, blocks, count, nested, under
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import Batch
 from hedgerank.core.links import from_link
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.layout import FACTS, Layout
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.ranker import Ranker
@@ -53,22 +55,21 @@ class Network(nn.Module):
             self.add_module(f"signal:{name}", signal)
             self.tables |= {f"{name}.{key}": table for key, table in signal.tables.items()}
 
-    def state(self, size: int) -> Rows:
+    def state(self, size: int) -> SavedArrays:
         """The arrays that `restore` needs, for a vocabulary of this size."""
-        arrays = nested("weights", {n: t.cpu().numpy() for n, t in self.state_dict().items()})
-        for name, table in self.tables.items():
-            arrays |= nested(f"tables/{name}", table.state(size))
-        return arrays
+        weights = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+        tables = {f"tables/{name}": table.state(size) for name, table in self.tables.items()}
+        return SavedArrays.of({"weights": weights, **tables})
 
-    def restore(self, saved: Rows, notes: Mapping[str, Any]) -> None:
+    def restore(self, saved: SavedArrays, notes: Mapping[str, Any]) -> None:
         """Take on a saved state, and each signal's notes."""
-        weights = {name: torch.from_numpy(a.copy()) for name, a in under("weights", saved).items()}
+        weights = {name: torch.from_numpy(a.copy()) for name, a in saved.under("weights").items()}
         for name, buffer in self.named_buffers():
             if name in weights and buffer.shape != weights[name].shape:
                 buffer.data = weights[name].to(buffer.device)
         self.load_state_dict(weights)
         for name, table in self.tables.items():
-            table.restore(under(f"tables/{name}", saved))
+            table.restore(saved.under(f"tables/{name}"))
         for name, signal in self.signals.items():
             signal.notes = notes[name]
 
@@ -86,7 +87,7 @@ class Network(nn.Module):
             signal.forget(evicted)
 
     @torch.no_grad()
-    def view(self, batch: Rows) -> View:
+    def view(self, batch: Batch) -> View:
         """A batch through the ranker as it is now."""
         inputs = self._inputs(batch)
         pieces = zip(*(tensor.split(_BLOCK) for tensor in inputs.values()), strict=True)
@@ -97,9 +98,9 @@ class Network(nn.Module):
         return self._view(inputs, *joined)
 
     @torch.no_grad()
-    def links(self, batch: Rows) -> Tensor:
+    def links(self, batch: Batch) -> Tensor:
         """`view(batch).links`, at less cost."""
-        return torch.cat([self._rank(self._inputs(each))[0] for each in blocks(batch, _BLOCK)])
+        return torch.cat([self._rank(self._inputs(each))[0] for each in batch.blocks(_BLOCK)])
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The scoring graph: the inputs that `export` lists, to [columns, n]."""
@@ -134,20 +135,20 @@ class Network(nn.Module):
             "left_out": {c: why for s in self.signals.values() for c, why in s.left_out().items()},
         }
 
-    def _blank_batch(self, size: int = 3) -> Rows:
+    def _blank_batch(self, size: int = 3) -> Batch:
         layout = self.layout
-        return {
-            "slots": np.zeros((size, layout.categorical), np.int64),
-            "tags": np.zeros((size, len(layout.fields) - layout.categorical, 1), np.int64),
-            "numbers": np.zeros((size, len(layout.numbers)), np.float32),
-            "facts": np.zeros((size, len(FACTS)), np.float32),
-            "given": np.zeros((size, len(self.config.tasks)), np.float32),
-            "position": np.zeros(size, np.int64),
-        }
+        return Batch(
+            slots=np.zeros((size, layout.categorical), np.int64),
+            tags=np.zeros((size, len(layout.fields) - layout.categorical, 1), np.int64),
+            numbers=np.zeros((size, len(layout.numbers)), np.float32),
+            facts=np.zeros((size, len(FACTS)), np.float32),
+            given=np.zeros((size, len(self.config.tasks)), np.float32),
+            position=np.zeros(size, np.int64),
+        )
 
-    def _inputs(self, batch: Rows) -> dict[str, Tensor]:
-        inputs = {name: torch.from_numpy(batch[name]).to(self.device) for name in _DIRECT}
-        inputs["noise"] = torch.rand(count(batch)).to(self.device)
+    def _inputs(self, batch: Batch) -> dict[str, Tensor]:
+        inputs = {name: torch.from_numpy(getattr(batch, name)).to(self.device) for name in _DIRECT}
+        inputs["noise"] = torch.rand(len(batch)).to(self.device)
         return inputs | {name: t.read(batch, self.device) for name, t in self.tables.items()}
 
     def _rank(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Any, Any]:

@@ -14,8 +14,8 @@ _SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
 
 
 @dataclass(kw_only=True)
-class Stretch:
-    """One period of the loop: a period of the log, several small ones, or a fold."""
+class Period:
+    """What the loop learns in one round: a period of the log, several small ones, or a fold."""
 
     name: str
     rows: int
@@ -37,31 +37,31 @@ def plan(
     learned: int,
     in_folds: bool,
     on_gpu: bool = False,
-) -> list[Stretch]:
-    """The stretches for spooled parts with these sizes, after `learned` earlier rows."""
+) -> list[Period]:
+    """The periods for spooled parts with these sizes, after `learned` earlier rows."""
     parts = {part: rows for part, rows in parts.items() if rows}
     total = learned + sum(parts.values())
     if in_folds:
-        stretches = [
-            Stretch(name=f"fold {part % FOLDS + 1}", rows=rows, parts=[part])
+        periods = [
+            Period(name=f"fold {part % FOLDS + 1}", rows=rows, parts=[part])
             for part, rows in parts.items()
         ]
     else:
         least = min(config.training.min_period_rows, max(1, total // _FEWEST_PERIODS))
-        stretches = _by_period(config, parts, least)
+        periods = _by_period(config, parts, least)
     if config.log.time and parts:
-        _date(config, stretches, parts)
+        _date(config, periods, parts)
     largest = _LARGEST_ON_GPU if on_gpu else _LARGEST_BATCH
-    for stretch in stretches:
-        learned += stretch.rows
-        stretch.batch_size = config.training.batch_size or min(
-            largest, _batch_size(stretch.rows, learned)
+    for period in periods:
+        learned += period.rows
+        period.batch_size = config.training.batch_size or min(
+            largest, _batch_size(period.rows, learned)
         )
-        stretch.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
-    stretches = _with_candidates(stretches, [part for part, rows in candidates.items() if rows])
-    for stretch in stretches[-1:]:
-        stretch.last = True
-    return stretches
+        period.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
+    periods = _with_candidates(periods, [part for part, rows in candidates.items() if rows])
+    for period in periods[-1:]:
+        period.last = True
+    return periods
 
 
 def _batch_size(rows: int, learned: int) -> int:
@@ -78,39 +78,37 @@ def _sizes(parts: Mapping[int, int]) -> Counter[int]:
     return sizes
 
 
-def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Stretch]:
-    sizes, stretches = _sizes(parts), []
+def _by_period(config: Config, parts: Mapping[int, int], least: int) -> list[Period]:
+    sizes, periods = _sizes(parts), []
     for group in merged(sizes, least):
-        ends = dict.fromkeys(name_of(period, config.log.period) for period in (group[0], group[-1]))
-        stretches.append(
-            Stretch(
+        ends = dict.fromkeys(name_of(number, config.log.period) for number in (group[0], group[-1]))
+        periods.append(
+            Period(
                 name=" to ".join(ends) if config.log.time else "update",
-                rows=sum(sizes[period] for period in group),
+                rows=sum(sizes[number] for number in group),
                 parts=[p for n in group for p in range(n * FOLDS, (n + 1) * FOLDS) if p in parts],
             )
         )
-    return stretches
+    return periods
 
 
-def _date(config: Config, stretches: list[Stretch], parts: Mapping[int, int]) -> None:
+def _date(config: Config, periods: list[Period], parts: Mapping[int, int]) -> None:
     """A few rows dated far from all others are learned, but do not move the model's clock."""
     length = config.log.period
     earliest, latest = span_without_strays(_sizes(parts), length)
-    for stretch in stretches:
-        periods = [min(latest, max(earliest, part // FOLDS)) for part in stretch.parts]
-        stretch.days = days_of(periods[0], length)[0], days_of(periods[-1], length)[1]
-        stretch.next_day = days_of(periods[-1] + 1, length)[0]
-        stretch.strays = sum(
-            parts[p] for p in stretch.parts if not earliest <= p // FOLDS <= latest
-        )
+    for period in periods:
+        numbers = [min(latest, max(earliest, part // FOLDS)) for part in period.parts]
+        period.days = days_of(numbers[0], length)[0], days_of(numbers[-1], length)[1]
+        period.next_day = days_of(numbers[-1] + 1, length)[0]
+        period.strays = sum(parts[p] for p in period.parts if not earliest <= p // FOLDS <= latest)
 
 
-def _with_candidates(stretches: list[Stretch], parts: list[int]) -> list[Stretch]:
-    """Give candidates to the stretch that holds their time, and those with no time to all."""
-    if parts and not stretches:
-        return [Stretch(name="candidates", rows=0, parts=[], candidates=parts)]
+def _with_candidates(periods: list[Period], parts: list[int]) -> list[Period]:
+    """Give candidates to the period that holds their time, and those with no time to all."""
+    if parts and not periods:
+        return [Period(name="candidates", rows=0, parts=[], candidates=parts)]
     for part in parts:
-        later = [s for s in stretches if max(s.parts) // FOLDS >= part // FOLDS]
-        for stretch in stretches if part // FOLDS == 0 else later[:1] or stretches[-1:]:
-            stretch.candidates.append(part)
-    return stretches
+        later = [s for s in periods if max(s.parts) // FOLDS >= part // FOLDS]
+        for period in periods if part // FOLDS == 0 else later[:1] or periods[-1:]:
+            period.candidates.append(part)
+    return periods

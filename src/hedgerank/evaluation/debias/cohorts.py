@@ -22,8 +22,8 @@ class Cohorts:
         self.config = config = log.config
         self.section = section = config.debias[name]
         self.kind = config.kinds[section.task]
-        usable = log.rows["@impression"] & ~np.isnan(log.columns[section.task]) & (log.weight > 0)
-        self.rows, self.columns = take(log.rows, usable), take(log.columns, usable)
+        usable = log.rows.impression & ~np.isnan(log.columns[section.task]) & (log.weight > 0)
+        self.rows, self.columns = log.rows.take(usable), take(log.columns, usable)
         self.weight = log.weight[usable]
         self.percentile, self.z, self.mean, self.sd, self.rps = (
             self.columns[f"{name}.{column}"].astype(np.float64)
@@ -31,9 +31,9 @@ class Cohorts:
         )
         self.link = self.mean + self.rps * self.sd  # as when ranking: the position is left out
         self.prediction = from_link(self.kind, self.link)
-        self.label = self.rows.get(f"@label.{section.task}", np.full(len(self.z), np.nan))
+        self.label = self.rows.labels.get(section.task, np.full(len(self.z), np.nan))
         self.labelled = ~np.isnan(self.label)
-        known = self.rows | self.columns
+        known = self.rows.features | self.columns
         given = {n: known[c] for n in section.given if (c := config.column_of(n)) in known}
         self.numbers = {n: c.astype(np.float64) for n, c in given.items() if c.dtype.kind in "fi"}
         self.groups = {
@@ -93,8 +93,10 @@ class Cohorts:
             thresholds = baselines.vvp_thresholds(lengths, watch, level / 100)
             found[f"VVP{level}"] = baselines.vvp(lengths, watch, thresholds)
         if self.section.skip and log.item:
-            times = self.rows.get("@time", np.zeros(len(known), np.int64))[known]
-            days, items = local_days(times, log.timezone), self.rows[log.item][known]
+            times = (
+                np.zeros(known.sum(), np.int64) if self.rows.time is None else self.rows.time[known]
+            )
+            days, items = local_days(times, log.timezone), self.rows.features[log.item][known]
             usual = baselines.trailing_mean(items, days, watch)
             predicted, skip = (
                 self.columns[t][known] for t in (self.section.task, self.section.skip)

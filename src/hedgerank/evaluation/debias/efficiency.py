@@ -13,8 +13,7 @@ from hedgerank.signals.debias.baselines import crossed
 def efficiency(scored: Cohorts) -> pl.DataFrame:
     """%Δwatch time / %Δviews by length, between the better half of each list by the prediction and
     by z. A list is a request, or else a user's rows. Empty unless the task is a labelled amount."""
-    keys = scored.rows.get("@request", np.full(len(scored.z), MISSING))
-    keys = np.where(keys == MISSING, scored.rows.get(scored.config.log.user or "", MISSING), keys)
+    keys = scored.rows.lists(scored.config.log.user)
     known = scored.labelled & (keys != MISSING)
     if scored.kind != "amount" or not scored.length or not known.any():
         return pl.DataFrame()

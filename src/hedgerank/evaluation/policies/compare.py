@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.arrays import Array, Columns, count, take
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.core.keys import MISSING, keys_of
 from hedgerank.core.parallel import mapped
 from hedgerank.core.results import Section
+from hedgerank.core.rows import Rows
 from hedgerank.decisions.lessons import bookmarks_in
 from hedgerank.evaluation.held_out import HeldOut
 from hedgerank.evaluation.policies.exposure import Exposure, categories
@@ -23,8 +23,8 @@ from hedgerank.evaluation.policies.reward import TITLE, Places
 from hedgerank.evaluation.policies.served import REQUEST, ServedLog
 from hedgerank.features.reading import open_rows
 from hedgerank.io.sources import Source, open_sources
+from hedgerank.io.spool import grouped
 from hedgerank.scoring.scorer import Scorer
-from hedgerank.scoring.sorting import Piece, grouped
 
 USUAL_TOP = 10
 _SHOWN_ONLY = (
@@ -40,7 +40,7 @@ _NO_PROPENSITY = (
 @dataclass(kw_only=True)
 class _Replay:
     candidates: Iterable[Rows]
-    log: Rows  # the shown rows of their requests
+    log: Columns  # the shown rows of their requests
     sources: Sequence[Source]  # in which to look for the names of categories
     lacks: str | None = None  # why no reward can be estimated
     notes: list[str] = field(default_factory=list)
@@ -64,7 +64,16 @@ class Comparison:
 
     def of_log(self, held_out: HeldOut, sources: Sequence[Source]) -> dict[str, Section]:
         """From a log that was read with the plan's `log_columns` and these `features`."""
-        log, roles = take(held_out.rows, held_out.rows["@impression"]), self._config.log
+        log, roles = Columns(), self._config.log
+        rows = held_out.rows
+        optional = {"@position": rows.position, "@weight": rows.weight}
+        log |= {name: column for name, column in optional.items() if column is not None}
+        log |= (
+            rows.features
+            | rows.extra
+            | {"@request": rows.requests(roles.user), "@draw": held_out.draw}
+        )
+        log = take(log, rows.impression)
         log["@list"], notes = own_lists(log), []
         lacks = None if "@chance" in log else _NO_PROPENSITY
         if self._catalogue is not None:
@@ -120,7 +129,9 @@ class Comparison:
             lacks = str(refusal)
         exposure, examples, requests = None, {}, 0
         top = plan.top or self._usual_top(replay, places)
-        for _, rows in grouped(mapped(self._scored, replay.candidates, self._threads), "@list"):
+        scored = mapped(self._scored, replay.candidates, self._threads)
+        for some in grouped(scored, lambda some: some.features["@list"]):
+            rows = some.features
             lists, request = np.unique(rows["@list"], return_inverse=True)
             rankings = {name: each.rank(rows, request) for name, each in self._deciders.items()}
             if exposure is None:
@@ -149,15 +160,15 @@ class Comparison:
             return int(np.clip(np.median(sizes) // 2, 1, USUAL_TOP))
         return min(USUAL_TOP, places.depth) if places else USUAL_TOP
 
-    def _scored(self, rows: Rows) -> Piece:
-        scored, size = self._scorer.score(rows), count(rows)
+    def _scored(self, rows: Rows) -> Rows:
+        scored, size = self._scorer.score(rows), len(rows)
         names = ("@list", self._config.log.item, self.plan.length, self.plan.category)
-        kept = {name: scored.rows[name] for name in names if name}
+        kept = {name: (scored.rows.features | rows.extra)[name] for name in names if name}
         for decider in self._deciders.values():
             kept |= decider.inputs(scored, size)
-        return Piece(pl.DataFrame(), kept)
+        return Rows(features=kept)
 
-    def _examples(self, rows: Rows) -> dict[int, int]:
+    def _examples(self, rows: Columns) -> dict[int, int]:
         """An item of each category."""
         if not (self.plan.category and self._config.log.item):
             return {}

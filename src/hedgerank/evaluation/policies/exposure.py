@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.policies.lists import find
 from hedgerank.evaluation.policies.plan import OWN, Plan
@@ -21,7 +21,7 @@ _TITLES = {"length": "length", "item_age": "item age", "category": "category"}
 class Exposure:
     """Counts each policy's top places, a piece of the requests at a time."""
 
-    def __init__(self, config: Config, plan: Plan, sample: Rows) -> None:
+    def __init__(self, config: Config, plan: Plan, sample: Columns) -> None:
         """The buckets come from a `sample` of the candidates."""
         self._plan, self._facts = plan, config.facts
         self._tasks = [task for task in config.tasks if task in sample]
@@ -36,7 +36,7 @@ class Exposure:
             keys, sizes = np.unique(categories(sample[plan.category]), return_counts=True)
             self._common = np.sort(keys[np.argsort(-sizes, kind="stable")[:_CATEGORIES]])
 
-    def add(self, rows: Rows, shown: Mapping[str, Array]) -> None:
+    def add(self, rows: Columns, shown: Mapping[str, Array]) -> None:
         """`shown` has for each policy the indices of the candidates in its top places."""
         usual = np.zeros(len(rows["@list"]), bool)
         usual[shown[OWN]] = True
@@ -89,7 +89,7 @@ class Exposure:
             title="What each policy shows", findings=findings, tables=tables, charts=charts
         )
 
-    def _buckets(self, rows: Rows) -> Iterator[tuple[str, Array]]:
+    def _buckets(self, rows: Columns) -> Iterator[tuple[str, Array]]:
         yield "all", np.zeros(len(rows["@list"]), np.int64)
         for by, (name, edges) in self._edges.items():
             bucket = np.searchsorted(edges, rows[name], side="right")

@@ -4,12 +4,14 @@ Each way gives parsed rows with the key of their request under "@list".
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, concat, count, fingerprints, take
+from hedgerank.core.arrays import Array, Columns, concat, count, fingerprints, take
 from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.core.keys import MISSING, mix
+from hedgerank.core.rows import Rows
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import chunks_of, names
 from hedgerank.io.sources import CHUNK_ROWS, Source
@@ -34,10 +36,15 @@ def from_files(
         return [*parser.require_features(source), by, *keys]
 
     for _, chunk in chunks_of(sources, check, "Ranking"):
-        lists = chunk.keys(by)
+        rows = replace(parser.features(chunk), extra={name: chunk.keys(name) for name in keys})
+        user = parser.config.log.user
+        lists = (
+            chunk.keys(by)
+            if by in (user, "@list")
+            else replace(rows, request_id=chunk.keys(by)).requests(user)
+        )
         if (kept := find(lists, wanted)[1] & (lists != MISSING)).any():
-            rows = parser.features(chunk) | {name: chunk.keys(name) for name in keys}
-            yield take(rows | {"@list": lists}, kept)
+            yield replace(rows, extra=rows.extra | {"@list": lists}).take(kept)
 
 
 class Catalogue:
@@ -79,7 +86,7 @@ class Catalogue:
         """The features that must come from the log."""
         return [name for name in features if name not in self._items and name not in of_item]
 
-    def crossed(self, log: Rows, context: Sequence[str]) -> Iterator[Rows]:
+    def crossed(self, log: Columns, context: Sequence[str]) -> Iterator[Rows]:
         """Every item for every request in the log."""
         _, first, request = np.unique(log["@list"], return_index=True, return_inverse=True)
         for name in (name for name in context if name != self._user):
@@ -89,11 +96,12 @@ class Catalogue:
         for start in range(0, len(first), step):
             requests = first[start : start + step]
             items = take(self._items, np.tile(np.arange(len(self)), len(requests)))
-            yield take(shared, requests.repeat(len(self))) | items
+            known = take(shared, requests.repeat(len(self))) | items
+            yield Rows(features=known, extra=known)
 
-    def _require_context(self, name: str, log: Rows, first_of_request: Array) -> None:
+    def _require_context(self, name: str, log: Columns, first_of_request: Array) -> None:
         """A feature that follows the item would tell a policy what the log showed."""
-        values, items = fingerprints(log, [name]), log[self._item]
+        values, items = fingerprints({name: log[name]}), log[self._item]
         _, first, item = np.unique(items, return_index=True, return_inverse=True)
         repeats = len(items) > 2 * len(first) and (values != values[0]).any()
         of_item = repeats and (values == values[first[item]]).all()
@@ -105,7 +113,7 @@ class Catalogue:
             )
 
 
-def own_lists(rows: Rows) -> Array:
+def own_lists(rows: Columns) -> Array:
     """The request of each logged row. A row with none is a request of its own."""
     alone = mix(np.arange(1, count(rows) + 1, dtype=np.uint64))
     request = rows.get("@request", np.full(len(alone), MISSING))

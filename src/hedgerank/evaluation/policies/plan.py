@@ -84,9 +84,15 @@ class Plan:
             return []
         return [
             LogColumn(
-                name="@earned", source=reward, domain="real", purpose="the reward", outcome=True
+                target="extra",
+                name="@earned",
+                source=reward,
+                domain="real",
+                purpose="the reward",
+                outcome=True,
             ),
             LogColumn(
+                target="extra",
                 name="@chance",
                 source=propensity,
                 domain="chance",

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.arrays import Array, Columns, count, take
 from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.core.keys import MISSING, combine
 from hedgerank.core.results import Chart, Section
@@ -30,7 +30,7 @@ _TEXT = {"note": pl.String}
 class Places:
     """The logged places, and for each policy what it would have put in them."""
 
-    def __init__(self, config: Config, plan: Plan, log: Rows, policies: list[str]) -> None:
+    def __init__(self, config: Config, plan: Plan, log: Columns, policies: list[str]) -> None:
         """`log` has "@list", "@earned", "@chance", the ids, and perhaps "@position", "@weight"."""
         if not config.log.item:
             raise RefusedError("Items cannot be told apart. Name `item` in [log].")
@@ -52,7 +52,7 @@ class Places:
         self._agrees, self._filled = ({n: np.zeros(size, bool) for n in policies} for _ in range(2))
         self._expected = {name: np.zeros(size) for name in policies}
 
-    def add(self, rows: Rows, rankings: Mapping[str, Ranking]) -> None:
+    def add(self, rows: Columns, rankings: Mapping[str, Ranking]) -> None:
         """Take the candidates of some whole requests, with each policy's order of them."""
         lists, items, logged = rows["@list"], rows[self._item], self._rows["@list"]
         span = np.arange(
@@ -147,7 +147,7 @@ class Places:
         except RefusedError as refusal:
             return refusal
 
-    def _at_position(self, rows: Rows, logged: Array, chosen: Array) -> Array:
+    def _at_position(self, rows: Columns, logged: Array, chosen: Array) -> Array:
         """Predictions for the `chosen` items, on a level at which those for the `logged` items
         match the mean reward at each position. That allows for position bias."""
         place, weight = rows["@place"], rows["@weight"]
@@ -159,7 +159,7 @@ class Places:
         return chosen + (earned - predicted) / total
 
 
-def _places(log: Rows) -> Array:
+def _places(log: Columns) -> Array:
     """Positions from 0."""
     position = log.get("@position", np.zeros(count(log)))
     if (position % 1).any() or position.min() > 1 or position.max() > 1e6:

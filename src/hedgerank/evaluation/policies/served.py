@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config.signal import LogColumn
-from hedgerank.core.arrays import Rows, concat
+from hedgerank.core.arrays import Columns, concat
 from hedgerank.core.errors import DataError, suggest
 from hedgerank.core.keys import keys_of_values
+from hedgerank.core.rows import LoggedRows
 from hedgerank.decisions.files import inputs_of
 from hedgerank.decisions.joining import Joined, Reading
 from hedgerank.decisions.records import Fields
@@ -36,7 +37,9 @@ class ServedLog:
 
     def __init__(self, parser: Parser, reward: str | None, scratch: Path) -> None:
         self._parser, self._scratch = parser, scratch
-        self._reward = LogColumn(name="@earned", source=reward or 0, domain="real", purpose="")
+        self._reward = LogColumn(
+            target="extra", name="@earned", source=reward or 0, domain="real", purpose=""
+        )
         self._features = frozenset(map(parser.column, parser.types))
         self._candidates: defaultdict[frozenset[str], list[Fields]] = defaultdict(list)
         self._places: list[tuple[Any, ...]] = []
@@ -46,7 +49,7 @@ class ServedLog:
         self.files: list[Path] = []
         self.notes: list[str] = []
 
-    def read(self, folders: Sequence[Any], bookmarks: dict[int, int]) -> Rows:
+    def read(self, folders: Sequence[Any], bookmarks: dict[int, int]) -> Columns:
         """The places of the requests beyond the bookmarks. Their candidates go to `files`."""
         reading = Reading(folders, bookmarks)
         for joined in reading.requests(unanswered=False):
@@ -58,7 +61,7 @@ class ServedLog:
         self._flush()
         self._check_reward()
         self.notes = [_NOTES[key].format(size) for key, size in self._tally.items() if size]
-        return concat([rows for rows, _ in self._sample.parts])
+        return concat([part.rows.features for part in self._sample.parts])
 
     def _check_reward(self) -> None:
         reward = self._reward.source
@@ -96,7 +99,7 @@ class ServedLog:
         if self._places:
             request, user, item, place, chance, seen, reports = zip(*self._places, strict=True)
             ids = {"user": user, "item": item}
-            rows: Rows = {
+            rows: Columns = {
                 n: keys_of_values(ids[role]) for role, n in self._parser.config.log.ids.items()
             }
             rows |= {
@@ -105,7 +108,9 @@ class ServedLog:
                 "@chance": np.array(chance).clip(max=1),
                 "@earned": np.where(seen, self._earned(reports), 0),
             }
-            self._sample.add(rows, {})
+            self._sample.add(
+                LoggedRows(features=rows, labels={}, impression=np.array(seen)), {}, {}
+            )
         self._candidates.clear()
         self._places, self._held = [], 0
 

@@ -26,7 +26,7 @@ class Audit:
         assert section is not None
         self._log, self._unit, self._kind = log, unit, log.config.kinds[task]
         self._known = known = log.labelled(task) & (log.weight > 0)
-        self._labels = log.rows.get(f"@label.{task}", log.weight)[known]
+        self._labels = log.rows.labels.get(task, log.weight)[known]
         self._means, self._weight = log.columns[task][known].astype(np.float64), log.weight[known]
         self.errors = (self._labels - self._means) ** 2
 
@@ -118,12 +118,12 @@ class Audit:
             parts["user"] = (variance["link_sd"] - parts.get("item", 0)).clip(0)
         if not parts:
             return []
-        ids = np.column_stack([rows[column][known] for column in roles.values()])
-        first = originals(ids, rows["@time"][known] if "@time" in rows else None, self._means)
+        ids = np.column_stack([rows.features[column][known] for column in roles.values()])
+        first = originals(ids, None if rows.time is None else rows.time[known], self._means)
         errors = Residuals.of(self._kind, self._labels, self._means, self._weight, self._unit)
         periods, found = row_periods(self._log.config, rows)[known].astype(np.uint64), []
         for role, predicted in parts.items():
-            keys = rows[roles[role]][known]
+            keys = rows.features[roles[role]][known]
             groups = errors.by(combine(keys, periods) * (first & (keys != MISSING)))
             found += [{"id": role} | row for row in audit(groups, keys, predicted, scale**2)]
         return found

@@ -65,7 +65,12 @@ def describe(name: str, config: Config, notes: Mapping[str, Any]) -> Section:
 def evaluate(name: str, held_out: HeldOut) -> Section:
     """How well the estimates order a later log, and what suppressing its rows would have gained."""
     uplift, rows = _section(held_out.config), held_out.rows
-    trial, complete = trial_of(uplift, rows, held_out.weight / (held_out.weight.mean() or 1))
+    trial, complete = trial_of(
+        uplift,
+        rows.trial,
+        rows.requests(held_out.config.log.user),
+        held_out.weight / (held_out.weight.mean() or 1),
+    )
     trial, columns = take(trial, complete), take(held_out.columns, complete)
     try:
         units = trial["unit"] if uplift.unit else None
@@ -73,7 +78,7 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
         assignment.check(both_arms=False)
     except DataError as error:
         raise DataError(f"uplift: {error}") from None
-    findings = _left_out(uplift, assignment.unused, count(rows) - count(trial))
+    findings = _left_out(uplift, assignment.unused, len(rows) - count(trial))
     if not count(trial):
         return Section(title=_TITLE, findings=["No row has a reward to measure.", *findings])
 
@@ -82,9 +87,9 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
     curve, gains = qini(estimate, evidence), gain_by_group(suppress, evidence)
     gains = gains.with_columns(group=pl.lit(_ALL))
     findings = [_ordering(curve), _gain(gains.row(0, named=True)), *findings]
-    if uplift.by:
-        keys = rows[uplift.by][complete].view(np.int64)
-        grouped = _by_group(suppress, evidence, keys, rows["@group"][complete])
+    if uplift.by and rows.trial and rows.trial.group is not None:
+        keys = rows.features[uplift.by][complete].view(np.int64)
+        grouped = _by_group(suppress, evidence, keys, rows.trial.group[complete])
         gains = pl.concat([gains, grouped], how="vertical_relaxed")
     notes = held_out.scorer.snapshot.manifest["signals"][name]
     findings += _verdicts(uplift, notes, acting=False)

@@ -95,7 +95,7 @@ class Branch(nn.Module):
         """[1, n]: how fast z rises with the standardised link, on average over a cohort."""
         return self.rises @ (self.levels.diff(dim=0) / cohort.gaps)
 
-    def slope(
+    def loss_gradient(
         self, cohort: Cohort, standard: Tensor, *, squared: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The mean, sd and quantiles, and the gradient in them of the mean loss.

@@ -65,7 +65,9 @@ class _Drifting(nn.Module):
             for _ in range(_PASSES):
                 for rows in torch.randperm(size).to(time.device).tensor_split(steps):
                     cohort = self.cohort(self.features(inputs.index_select(0, rows), time[rows]))
-                    optimiser.step(*self.branch.slope(cohort, standard[rows], squared=squared))
+                    optimiser.step(
+                        *self.branch.loss_gradient(cohort, standard[rows], squared=squared)
+                    )
 
     def balance(self, features: Tensor, standard: Tensor) -> None:
         """Move the mean and the median until no feature is correlated with the residual or with z.

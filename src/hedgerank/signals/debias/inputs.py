@@ -5,11 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.debias import Debias
-from hedgerank.core.arrays import Array, Rows, blocks, concat, count, take
+from hedgerank.core.arrays import Array, Columns, count, take
+from hedgerank.core.batches import Batch
 from hedgerank.features.layout import FACTS, POSITIONS
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.signals.base import Context, Period, View
+from hedgerank.signals.base import Context, PeriodContext, View
 from hedgerank.signals.debias.branch import Branch
 
 _BLOCK = 4096  # rows rescored at a time
@@ -42,11 +43,11 @@ class BranchInputs(nn.Module):
         """The features [n, width], and the links [n] with the position left out."""
         raise NotImplementedError
 
-    def remember(self, period: Period, batch: Rows) -> Rows:
+    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
         """What to keep of a batch, so that `recall` can give its rows later."""
         raise NotImplementedError
 
-    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
+    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
         """As `forward`, for kept rows."""
         raise NotImplementedError
 
@@ -80,24 +81,30 @@ class Borrowed(BranchInputs):
             links = links - self._position_bias().index_select(0, view.position)
         return self._joined(embedded, view.numbers), links
 
-    def remember(self, period: Period, batch: Rows) -> Rows:
-        return batch
+    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
+        return {
+            "slots": batch.slots,
+            "tags": batch.tags,
+            "numbers": batch.numbers,
+            "weight": weight,
+        }
 
-    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
-        views = (period.view(self._batch(block)) for block in blocks(kept, _BLOCK))
+    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
+        blocks = (take(kept, slice(at, at + _BLOCK)) for at in range(0, count(kept), _BLOCK))
+        views = (period.view(self._batch(block)) for block in blocks)
         inputs, links = zip(*map(self, views), strict=True)
         return torch.cat(inputs), torch.cat(links)
 
-    def _batch(self, kept: Rows) -> Rows:
+    def _batch(self, kept: Columns) -> Batch:
         size = count(kept)
-        return {
-            "slots": kept["slots"].astype(np.int64),
-            "tags": kept["tags"].astype(np.int64),
-            "numbers": kept["numbers"].astype(np.float32),
-            "facts": np.zeros((size, len(FACTS)), np.float32),
-            "given": np.zeros((size, len(self.config.tasks)), np.float32),
-            "position": np.zeros(size, np.int64),
-        }
+        return Batch(
+            slots=kept["slots"].astype(np.int64),
+            tags=kept["tags"].astype(np.int64),
+            numbers=kept["numbers"].astype(np.float32),
+            facts=np.zeros((size, len(FACTS)), np.float32),
+            given=np.zeros((size, len(self.config.tasks)), np.float32),
+            position=np.zeros(size, np.int64),
+        )
 
     def _position_bias(self) -> Tensor:
         outputs = torch.zeros(1 + POSITIONS, len(self.config.tasks), device=self.device)
@@ -125,27 +132,29 @@ class Own(BranchInputs):
     def forward(self, view: View) -> tuple[Tensor, Tensor]:
         return self._joined(view.tables.get(self._key), view.numbers), view.links[:, self.task]
 
-    def remember(self, period: Period, batch: Rows) -> Rows:
-        rows = {name: batch[name] for name in ("slots", "tags", "numbers", "weight")}
-        rows["links"] = batch["given"][:, self.task]
-        rows = take(rows, np.isfinite(rows["links"]))
-        if not self.tables or not count(rows):
-            return rows | {"inputs": rows["numbers"][:, self.selection.numbers]}
-        if not self.optimiser.steps or count(rows) >= _ENOUGH:  # no id should learn a general shift
-            self.tutor.set_scale(torch.from_numpy(rows["links"]))
-        with self.optimiser.learning(horizon=1):
-            return concat([self._learn(block) for block in blocks(rows, period.batch_size)])
+    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
+        scored = np.isfinite(batch.given[:, self.task])
+        batch, weight = batch.take(scored), weight[scored]
+        links, inputs = batch.given[:, self.task], batch.numbers[:, self.selection.numbers]
+        if self.tables and len(batch):
+            if not self.optimiser.steps or len(batch) >= _ENOUGH:  # no id learns a general shift
+                self.tutor.set_scale(torch.from_numpy(links))
+            with self.optimiser.learning(horizon=1):
+                inputs = np.concatenate([*map(self._learn, batch.blocks(period.batch_size))])
+        return {"inputs": inputs, "links": links, "weight": weight}
 
-    def recall(self, period: Period, kept: Rows) -> tuple[Tensor, Tensor]:
+    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
         return self._tensor(kept["inputs"].astype(np.float32)), self._tensor(kept["links"])
 
-    def _learn(self, rows: Rows) -> Rows:
+    def _learn(self, rows: Batch) -> Array:
         table = self.tables["embeddings"]
         embedded = table.read(rows, self.device).requires_grad_()
-        inputs, links = self._joined(embedded, self._tensor(rows["numbers"])), rows["links"]
-        loss = self.tutor.slope(self.tutor(inputs), self.tutor.standardise(self._tensor(links)))
+        inputs, links = self._joined(embedded, self._tensor(rows.numbers)), rows.given[:, self.task]
+        loss = self.tutor.loss_gradient(
+            self.tutor(inputs), self.tutor.standardise(self._tensor(links))
+        )
         table.step(rows, *self.optimiser.step(*loss, [embedded]))
-        return {"inputs": inputs.detach().cpu().numpy(), "links": links, "weight": rows["weight"]}
+        return inputs.detach().cpu().numpy()
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.arrays import Array, Columns, count, take
+from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.core.links import from_link
-from hedgerank.signals.base import Context, Period, Signal, View
+from hedgerank.signals.base import Context, PeriodContext, Signal, View
 from hedgerank.signals.debias.branch import Branch
 from hedgerank.signals.debias.fitting import fit
 from hedgerank.signals.debias.inputs import Borrowed, Own
@@ -41,17 +42,16 @@ class Debiaser(Signal):
         self.shown, self.candidates = Window(section.rows, types), Window(section.rows, types)
         self.notes = {"fitted_on": "shown", "rows": 0, "periods_without_candidates": 0}
 
-    def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
+    def learn(self, period: PeriodContext, batch: LabelledBatch, links: Tensor) -> None:
         if self.logged and self.notes["fitted_on"] == "shown":
-            self._add(self.shown, period, take(batch, batch["@impression"]))
+            self._add(self.shown, period, batch.impressions())
 
-    def calibrate(self, period: Period) -> None:
+    def calibrate(self, period: PeriodContext) -> None:
         notes = self.notes
         if period.sample and not self.logged and notes["fitted_on"] == "shown":
             self._add(self.shown, period, period.sample)
         if period.candidates and self.section.fit_on == "candidates":
-            weight = np.ones(count(period.candidates), np.float32)
-            self._add(self.candidates, period, period.candidates | {"weight": weight})
+            self._add(self.candidates, period, period.candidates)
             notes["periods_without_candidates"] = 0
             if len(self.candidates) >= max(1, min(_ENOUGH_CANDIDATES, len(self.shown))):
                 notes["fitted_on"] = "candidates"
@@ -82,11 +82,12 @@ class Debiaser(Signal):
             columns.append(from_link("binary", links, torch) / from_link("binary", mean, torch))
         return dict(zip(self.columns, columns, strict=True))
 
-    def _add(self, window: Window, period: Period, batch: Rows) -> None:
-        rows = self.inputs.remember(period, batch)
+    def _add(self, window: Window, period: PeriodContext, batch: Batch) -> None:
+        weight = batch.weight if isinstance(batch, LabelledBatch) else np.ones(len(batch), "f")
+        rows = self.inputs.remember(period, batch, weight)
         window.add(rows | {"period": np.full(count(rows), period.number)})
 
-    def _fit(self, period: Period) -> None:
+    def _fit(self, period: PeriodContext) -> None:
         windows = {"shown": self.shown.read(), "candidates": self.candidates.read()}
         kept = _mature(windows[self.notes["fitted_on"]])
         if not kept["weight"].any():
@@ -104,7 +105,7 @@ class Debiaser(Signal):
         return Branch(inputs.width, self.section.hidden, inputs.curved).to(inputs.device)
 
 
-def _mature(rows: Rows) -> Rows:
+def _mature(rows: Columns) -> Columns:
     """Without the first half of the model's periods, whose history was too thin to be like the
     next one's; but at least half of the rows."""
     period = rows["period"]
@@ -112,7 +113,7 @@ def _mature(rows: Rows) -> Rows:
     return take(rows, slice(min(early, len(period) // 2), None))
 
 
-def _by_weight(rows: Rows) -> Rows:
+def _by_weight(rows: Columns) -> Columns:
     """As many rows again, each repeated in proportion to its weight."""
     if (weight := rows["weight"]).min() == weight.max():
         return rows

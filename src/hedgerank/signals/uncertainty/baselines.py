@@ -5,7 +5,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from hedgerank.core.arrays import Rows
+from hedgerank.core.batches import LabelledBatch
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.ranker import Ranker
 from hedgerank.signals.base import View
@@ -39,16 +39,16 @@ class Ensemble(_Baseline):
         """Links, [copies, n, tasks]."""
         return self._links(self._trunk(view), view.position)
 
-    def learn(self, view: View, batch: Rows, batch_size: int) -> None:
+    def learn(self, view: View, batch: LabelledBatch, batch_size: int) -> None:
         """One pass over a batch, by the ranker's own loss."""
-        labels, weight = (torch.from_numpy(batch[n]).to(self.last) for n in ("labels", "weight"))
+        labels, weight = (torch.from_numpy(c).to(self.last) for c in (batch.labels, batch.weight))
         columns = self._trunk(view), view.position, labels, weight
         with self.optimiser.learning(horizon=max(1, len(weight) / batch_size / 4)):
             for trunk, position, *known in zip(
                 *(c.split(batch_size) for c in columns), strict=True
             ):
                 links = self._links(trunk, position)
-                self.optimiser.step(links, self.ranker.targets.slope(links, *known))
+                self.optimiser.step(links, self.ranker.targets.loss_gradient(links, *known))
 
     @torch.no_grad()
     def _trunk(self, view: View) -> Tensor:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hedgerank.core.arrays import Rows, count
+from hedgerank.core.arrays import Columns, count
+from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.signals.base import View
 from hedgerank.signals.window import Window
 
@@ -31,10 +32,12 @@ class CalibrationRows(Window):
         super().__init__(_KEPT, whole | dict.fromkeys([*_REAL, *seen], np.float32))
         self._seen = seen
 
-    def take_in(self, sample: Rows, prequential: View, growth: Mapping[str, float]) -> Rows:
+    def take_in(
+        self, sample: LabelledBatch, prequential: View, growth: Mapping[str, float]
+    ) -> Columns:
         """Take in a period, which multiplied each table's total by `growth`. Returns the rows to
         calibrate on."""
-        rows = {name: sample[name][:_MOST] for name in (*_WHOLE, *_REAL)}
+        rows = {name: getattr(sample, name)[:_MOST] for name in (*_WHOLE, *_REAL)}
         seen = {
             key: prequential.tables[name][:_MOST].cpu().numpy() for key, name in self._seen.items()
         }
@@ -50,9 +53,9 @@ class CalibrationRows(Window):
         kept = self.read()
         return rows if count(rows) > count(kept) else kept
 
-    def view(self, rows: Rows, through: Callable[[Rows], View]) -> View:
+    def view(self, rows: Columns, through: Callable[[Batch], View]) -> View:
         """Such rows through the weights as they are now."""
-        view = through(rows)
+        view = through(Batch(**{name: rows[name] for name in (*_WHOLE, *_REAL)}))
         seen: dict[str, Tensor] = {
             name: torch.from_numpy(rows[key]).to(view.links) for key, name in self._seen.items()
         }

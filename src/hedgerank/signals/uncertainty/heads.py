@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hedgerank.core.arrays import Rows, take
+from hedgerank.core.batches import FieldSlots
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
@@ -58,7 +58,7 @@ class Heads(nn.Module):
         self,
         inputs: Sequence[Tensor],
         rows: Mapping[str, Tensor],
-        embeddings: tuple[SparseTable, Rows] | None,
+        embeddings: tuple[SparseTable, FieldSlots] | None,
     ) -> None:
         """One pass. With `embeddings` (a table and these rows' slots), it gives the first input."""
         size = len(rows["weight"])
@@ -70,7 +70,7 @@ class Heads(nn.Module):
                 if embeddings is None:
                     self.optimiser.step(self._loss(some, batch))
                     continue
-                table, slots = embeddings[0], take(embeddings[1], part)
+                table, slots = embeddings[0], embeddings[1].take(part)
                 read = table.read(slots, self.last.device).requires_grad_()
                 loss = self._loss([read.flatten(1), *some[1:]], batch)
                 table.step(slots, *self.optimiser.step(loss, inputs=[read]))

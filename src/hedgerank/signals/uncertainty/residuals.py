@@ -50,7 +50,7 @@ def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
     parts = [*ids.T, predictions.astype(np.float64), *([] if time is None else [time])]
     columns = {str(number): part for number, part in enumerate(parts)}
     first = np.zeros(len(ids), bool)
-    first[np.unique(fingerprints(columns, list(columns)), return_index=True)[1]] = True
+    first[np.unique(fingerprints(columns), return_index=True)[1]] = True
     return first
 
 

@@ -5,11 +5,12 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
-from hedgerank.core.arrays import Array, Rows, count
+from hedgerank.core.arrays import Array, count
+from hedgerank.core.batches import LabelledBatch
 from hedgerank.core.links import from_link
 from hedgerank.features.layout import FACTS
 from hedgerank.policy.estimators import BASELINES, flag_of
-from hedgerank.signals.base import Context, Period, Signal, View
+from hedgerank.signals.base import Context, PeriodContext, Signal, View
 from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble
 from hedgerank.signals.uncertainty.calibration_rows import CalibrationRows
 from hedgerank.signals.uncertainty.task import TaskUncertainty
@@ -47,12 +48,12 @@ class UncertaintySignal(Signal):
         if ranker and "dropout" in section.estimators:
             self.baselines["dropout"] = Dropout(ranker)
 
-    def observe(self, period: Period) -> None:
+    def observe(self, period: PeriodContext) -> None:
         if period.number > 1 and period.sample and period.prequential:
             for estimates, _ in self.tasks.values():
                 estimates.observe(period.sample, period.prequential)
 
-    def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
+    def learn(self, period: PeriodContext, batch: LabelledBatch, links: Tensor) -> None:
         for estimates, _ in self.tasks.values():
             estimates.record(batch, links)
         for baseline in self.baselines.values():
@@ -62,7 +63,7 @@ class UncertaintySignal(Signal):
     def forget(self, slots: Array) -> None:
         self.recent.forget(slots)
 
-    def calibrate(self, period: Period) -> None:
+    def calibrate(self, period: PeriodContext) -> None:
         growth = {each.seen_name: each.close() for each, _ in self.tasks.values()}
         rows = self.recent.read()
         if period.number > 1 and period.sample and period.prequential:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uncertainty import Uncertainty
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import FieldSlots, LabelledBatch
 from hedgerank.core.links import from_link
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.signals.base import Context, View
@@ -72,14 +73,14 @@ class TaskUncertainty(nn.Module):
             )
         return {name: values for name, values in estimates.items() if name in self._wanted}
 
-    def observe(self, sample: Rows, prequential: View) -> None:
+    def observe(self, sample: LabelledBatch, prequential: View) -> None:
         """Learn from predictions that were made before their period was learned."""
         rows, labels, _, means = self._labelled(sample, prequential.links)
         if not len(rows) or not (unit := float(self.unit)):
             return
-        ids, weight = sample["ids"][rows], sample["weight"][rows]
+        ids, weight = sample.ids[rows], sample.weight[rows]
         errors = Residuals.of(self.kind, labels, means, weight, unit)
-        first = originals(ids, sample["@time"][rows] if "@time" in sample else None, means)
+        first = originals(ids, None if sample.time is None else sample.time[rows], means)
         groups = [errors.by(column * first) for column in ids.T]
         self.rows.add_(len(rows))
         self.repeated.add_(torch.tensor([len(group) for group in groups]).to(self.repeated))
@@ -102,19 +103,19 @@ class TaskUncertainty(nn.Module):
             inputs = [values[chosen] for values in self._inputs(prequential)]
             targets = {name: torch.from_numpy(c).to(self.unit) for name, c in columns.items()}
             self.heads.settle(inputs, targets, kept)
-            slots = {name: sample[name][chosen] for name in ("slots", "tags")}
+            slots = FieldSlots(slots=sample.slots[chosen], tags=sample.tags[chosen])
             self.heads.learn(inputs, targets, (table, slots) if table else None)
 
-    def record(self, batch: Rows, all_links: Tensor) -> None:
+    def record(self, batch: LabelledBatch, all_links: Tensor) -> None:
         """Add rows that have been learned to the information on their users and items."""
         rows, labels, links, means = self._labelled(batch, all_links)
         if len(rows) and not self.unit:
             self.unit.fill_(unit_of(self.kind, labels, means))
             self.centre.fill_(float(np.median(links)))
         if self.evidence and (unit := float(self.unit)):
-            gained = information(self.kind, means / unit) * batch["weight"][rows]
+            gained = information(self.kind, means / unit) * batch.weight[rows]
             self.totals[1] += float(gained.sum())
-            for ids in batch["ids"].T:
+            for ids in batch.ids.T:
                 ids = ids[rows]
                 np.add.at(self.tables["seen"].rows[:, 0], ids, gained * (ids != 0))
 
@@ -157,10 +158,12 @@ class TaskUncertainty(nn.Module):
             "curves": dict(zip(self.roles, curves, strict=False)),
         }
 
-    def _labelled(self, batch: Rows, all_links: Tensor) -> tuple[Array, Array, Array, Array]:
+    def _labelled(
+        self, batch: LabelledBatch, all_links: Tensor
+    ) -> tuple[Array, Array, Array, Array]:
         """The rows that have a label and a prediction, and their labels, links and means."""
-        labels, links = batch["labels"][:, self.index], all_links[:, self.index].cpu().numpy()
-        rows = np.flatnonzero(~np.isnan(labels + links) & (batch["weight"] > 0))
+        labels, links = batch.labels[:, self.index], all_links[:, self.index].cpu().numpy()
+        rows = np.flatnonzero(~np.isnan(labels + links) & (batch.weight > 0))
         return rows, labels[rows], links[rows], from_link(self.kind, links[rows])
 
     def _seen(self, view: View) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from hedgerank.config import Config
 from hedgerank.config.uplift import Uplift
-from hedgerank.core.arrays import Rows, blocks, count
+from hedgerank.core.arrays import Columns, count, take
+from hedgerank.core.batches import FieldSlots
 from hedgerank.features.layout import Layout, Selection
 from hedgerank.signals.uplift.learners import Direct, Learner, TwoModel
 from hedgerank.signals.uplift.tower import BLOCK, TowerInputs
@@ -53,7 +54,7 @@ class Estimator(nn.Module):
         self._towers = {f"tower{number}": tower for number, tower in enumerate(towers)}
         self.tables = {name: tower.table for name, tower in self._towers.items() if chosen.fields}
 
-    def fit(self, trial: Rows, rng: np.random.Generator, *, effects: bool) -> None:
+    def fit(self, trial: Columns, rng: np.random.Generator, *, effects: bool) -> None:
         """Learn from nothing. `trial` has `slots`, `tags` and the chosen `numbers` too."""
         inputs = TowerInputs(trial, self.chosen, self.device)
         for number, learner in enumerate(self._learners):
@@ -74,11 +75,13 @@ class Estimator(nn.Module):
         return self._combined(models), self._combined(torch.stack(if_shown, 1)), models
 
     @torch.no_grad()
-    def predict(self, trial: Rows) -> list[Tensor]:
+    def predict(self, trial: Columns) -> list[Tensor]:
         """`forward` for stored rows."""
         parts = []
-        for block in blocks(trial, BLOCK):
-            tables = {name: table.read(block, self.device) for name, table in self.tables.items()}
+        for start in range(0, count(trial), BLOCK):
+            block = take(trial, slice(start, start + BLOCK))
+            slots = FieldSlots(slots=block["slots"], tags=block["tags"])
+            tables = {name: table.read(slots, self.device) for name, table in self.tables.items()}
             parts.append(self(tables, torch.from_numpy(block["numbers"]).to(self.device)))
         return [torch.cat(each) for each in zip(*parts, strict=True)]
 

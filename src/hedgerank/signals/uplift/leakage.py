@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Rows, take
+from hedgerank.core.arrays import Array, Columns, take
 from hedgerank.core.errors import DataError
 from hedgerank.signals.uplift.trials import units_of
 
@@ -14,7 +14,7 @@ _SIGMAS = 6
 _EXPLAINED = 0.1  # of the variance of the arm, given its propensity
 
 
-def check_features(window: Rows, fields: dict[int, str], numbers: Sequence[str]) -> None:
+def check_features(window: Columns, fields: dict[int, str], numbers: Sequence[str]) -> None:
     """Refuse a feature whose values, in the rows that teach, predict the arm of the reserved rows.
 
     No unit is in both halves, so under randomisation no prediction can beat the propensity.
@@ -40,7 +40,7 @@ def check_features(window: Rows, fields: dict[int, str], numbers: Sequence[str])
 
 
 def _cells(
-    rows: Rows, fields: dict[int, str], numbers: Sequence[str]
+    rows: Columns, fields: dict[int, str], numbers: Sequence[str]
 ) -> Iterator[tuple[str, Array]]:
     """Each feature as small integers: a category, the first of some tags, or a number's bin."""
     slots = np.column_stack([rows["slots"], *rows["tags"][:, :, :1].swapaxes(0, 1)])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uplift import Uplift
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.links import Kind, to_link
 from hedgerank.features.layout import Selection
 from hedgerank.signals.uplift.tower import Goal, Recipe, Tower, TowerInputs
@@ -47,7 +47,7 @@ class Learner(nn.Module):
         self.spread = nn.Buffer(torch.ones(rewards, device=device))
 
     def fit(
-        self, inputs: TowerInputs, trial: Rows, rng: np.random.Generator, *, effects: bool
+        self, inputs: TowerInputs, trial: Columns, rng: np.random.Generator, *, effects: bool
     ) -> None:
         """Learn from nothing. Without `effects`, learn the reward alone and leave uplift at 0."""
         rewards = _tamed(trial["rewards"])

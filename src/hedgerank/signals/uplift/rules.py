@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from hedgerank.config.uplift import Uplift
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.signals.uplift.arguments import Groups
 from hedgerank.signals.uplift.baselines import average_reward
 from hedgerank.signals.uplift.certificate import certify
@@ -34,7 +34,7 @@ class Ruling:
 
 
 def set_rule(
-    uplift: Uplift, trial: Rows, estimates: Estimates, groups: Array, items: Array | None
+    uplift: Uplift, trial: Columns, estimates: Estimates, groups: Array, items: Array | None
 ) -> Ruling:
     """Under any rule, a group that lacks an arm or has no reward is never suppressed."""
     said = testimony(uplift, trial, estimates.uplift, estimates.if_shown)
@@ -71,7 +71,7 @@ def set_rule(
 
 
 def _conformal(
-    uplift: Uplift, trial: Rows, estimates: Estimates, groups: Array, members: dict[int, Array]
+    uplift: Uplift, trial: Columns, estimates: Estimates, groups: Array, members: dict[int, Array]
 ) -> dict[int, tuple[float, Any]]:
     """CoCo-M pools the groups; the others are calibrated in each. CoCo-F gives its quantile."""
     variant = cast("Variant", uplift.rule.removeprefix("coco-").capitalize())

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.config.uplift import NEVER
-from hedgerank.core.arrays import Array, Rows, count, take
+from hedgerank.core.arrays import Array, Columns, count, take
+from hedgerank.core.batches import LabelledBatch
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, UNKNOWN, uniform
 from hedgerank.ranker.embeddings import SparseTable
-from hedgerank.signals.base import Context, Period, Signal, View
+from hedgerank.signals.base import Context, PeriodContext, Signal, View
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.estimator import Estimator, features_of
 from hedgerank.signals.uplift.leakage import check_features
@@ -74,22 +75,22 @@ class UpliftSignal(Signal):
         self.notes = {"today": 0, "incomplete": 0, "not_randomised": 0, "names": {}, "groups": []}
         self._period, self._run = Assignment(), Assignment()
 
-    def learn(self, period: Period, batch: Rows, links: Tensor) -> None:
-        trial, complete = trial_of(self.uplift, batch, batch["weight"])
+    def learn(self, period: PeriodContext, batch: LabelledBatch, links: Tensor) -> None:
+        trial, complete = trial_of(self.uplift, batch.trial, batch.request, batch.weight)
         chunk = self._checked(trial, complete)
         self._period += chunk
         self.notes["incomplete"] += int((~complete).sum())
         self.notes["not_randomised"] += chunk.unused
-        numbers = batch["numbers"] if self._all_numbers else batch["numbers"][:, self._numbers]
-        trial |= {"slots": batch["slots"], "tags": batch["tags"], "numbers": numbers}
+        numbers = batch.numbers if self._all_numbers else batch.numbers[:, self._numbers]
+        trial |= {"slots": batch.slots, "tags": batch.tags, "numbers": numbers}
         trial["day"] = np.full(len(complete), period.day or 0)
         trial["reserved"] = _reserved(trial["unit"].view(np.uint64), period.rng)
         usable = complete & (trial["chance"] > 0) & (trial["chance"] < 1)
         self.window.add(trial if usable.all() else take(trial, usable))
-        if self.uplift.by:
-            self._note_names(self._groups(batch), batch["@group"])
+        if batch.trial and batch.trial.group is not None:
+            self._note_names(self._groups(trial), batch.trial.group)
 
-    def calibrate(self, period: Period) -> None:
+    def calibrate(self, period: PeriodContext) -> None:
         self.notes["today"] = max(self.notes["today"], period.day or 0)
         self._run += self._period
         try:
@@ -130,14 +131,14 @@ class UpliftSignal(Signal):
             f"{self.name}.suppress": judged < threshold,
         }
 
-    def _checked(self, trial: Rows, complete: Array) -> Assignment:
+    def _checked(self, trial: Columns, complete: Array) -> Assignment:
         units = trial["unit"][complete] if self.uplift.unit else None
         try:
             return Assignment.of(trial["shown"][complete], trial["chance"][complete], units)
         except DataError as error:
             raise DataError(f"uplift: {error}") from None
 
-    def _groups(self, rows: Rows) -> Array:
+    def _groups(self, rows: Columns) -> Array:
         if self.uplift.by:
             return rows["slots"][:, self._fields["groups"]]
         return np.full(count(rows), _EVERYONE)
@@ -148,7 +149,7 @@ class UpliftSignal(Signal):
             if len(names) < _MOST_GROUPS:
                 names.setdefault(str(group), name)
 
-    def _refresh(self, window: Rows, rng: np.random.Generator) -> None:
+    def _refresh(self, window: Columns, rng: np.random.Generator) -> None:
         self.notes |= {"rows": count(window), "reason": None, "groups": []}
         self.limit.fill_(NEVER)
         for key in self._fields:
@@ -174,7 +175,7 @@ class UpliftSignal(Signal):
         else:
             self._set_rule(take(window, np.flatnonzero(reserved)))
 
-    def _set_rule(self, trial: Rows) -> None:
+    def _set_rule(self, trial: Columns) -> None:
         uplift, if_shown, models = (each.cpu().numpy() for each in self.estimator.predict(trial))
         estimates = Estimates(uplift=uplift, if_shown=if_shown, models=models)
         items = trial["slots"][:, self._fields["items"]] if "items" in self._fields else None

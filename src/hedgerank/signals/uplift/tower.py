@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hedgerank.core.arrays import Array, Rows
+from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.batches import FieldSlots
 from hedgerank.core.keys import UNKNOWN
-from hedgerank.features.layout import Selection, field_slots
+from hedgerank.features.layout import Selection
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
 
@@ -25,8 +26,10 @@ BLOCK = 8192  # rows predicted at a time
 class TowerInputs:
     """The features of some rows, with their frequent ids numbered from 1 and all others 0."""
 
-    def __init__(self, rows: Rows, chosen: Selection, device: torch.device) -> None:
-        slots, tags, share = field_slots(rows, chosen.fields)
+    def __init__(self, rows: Columns, chosen: Selection, device: torch.device) -> None:
+        slots, tags, share = FieldSlots(slots=rows["slots"], tags=rows["tags"]).of_fields(
+            chosen.fields
+        )
         sightings = np.bincount(np.append(slots, tags), minlength=1)
         sightings[UNKNOWN] = 0
         frequent = np.flatnonzero(sightings >= _FEWEST_SIGHTINGS)

@@ -11,32 +11,36 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config.uplift import Uplift
-from hedgerank.core.arrays import Array, Rows
-from hedgerank.core.keys import MISSING
+from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.keys import MISSING, Keys
+from hedgerank.core.rows import Trial
 
 _LARGEST = 1e12  # a reward is clipped to this, so that its square fits in a float32
 
 
-def trial_of(uplift: Uplift, rows: Rows, weight: Array) -> tuple[Rows, Array]:
+def trial_of(
+    uplift: Uplift, logged: Trial | None, request: Keys | None, weight: Array
+) -> tuple[Columns, Array]:
     """The trial, and which of its rows are complete: with every reward, and with their unit."""
-    alone = np.full(len(weight), MISSING, np.uint64)
-    rewards = np.column_stack([rows[f"@reward.{name}"] for name in uplift.reward])
+    assert logged is not None
+    unit = request if logged.unit is None else logged.unit
+    rewards = np.column_stack([logged.rewards[name] for name in uplift.reward])
     trial = {
-        "shown": rows["@shown"] == 1,
-        "chance": rows["@propensity"],
+        "shown": logged.shown == 1,
+        "chance": logged.propensity,
         "weight": weight,
-        "unit": rows.get("@unit", rows.get("@request", alone)).view(np.int64),
+        "unit": (np.full(len(weight), MISSING) if unit is None else unit).view(np.int64),
         "rewards": rewards.clip(-_LARGEST, _LARGEST).astype(np.float32),
     }
     complete = ~np.isnan(rewards).any(axis=1)
     if uplift.unit:
-        complete &= rows["@unit"] != MISSING
-    if uplift.observed:
-        trial["observed"] = rows["@observed"]
+        complete &= logged.unit != MISSING
+    if logged.observed is not None:
+        trial["observed"] = logged.observed
     return trial, complete
 
 
-def total_reward(uplift: Uplift, trial: Rows) -> Array:
+def total_reward(uplift: Uplift, trial: Columns) -> Array:
     """Each row's weighted sum of rewards."""
     return trial["rewards"] @ np.array(list(uplift.reward.values()))
 
@@ -46,7 +50,7 @@ def units_of(unit: Array) -> Array:
     return np.where(unit.view(np.uint64) == MISSING, np.arange(len(unit)), unit)
 
 
-def testimony(uplift: Uplift, trial: Rows, estimate: Array, if_shown: Array) -> dict[str, Any]:
+def testimony(uplift: Uplift, trial: Columns, estimate: Array, if_shown: Array) -> dict[str, Any]:
     """The arguments of `Evidence.of` and `certify`, for rows with these predictions.
 
     A request's rows share its reward and may share its arm, so they count as one unit.

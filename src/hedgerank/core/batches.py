@@ -1,0 +1,69 @@
+"""Encoded rows: what the network and the signals read. A `Layout` says where each feature is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hedgerank.core.arrays import Array
+from hedgerank.core.columnar import Columnar
+from hedgerank.core.keys import Keys
+from hedgerank.core.rows import Trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldSlots(Columnar):
+    """Each row's slots, which are its rows in the per-id tables. Slot 0 is unknown."""
+
+    slots: Array  # [n, categorical features]
+    tags: Array  # [n, tag features, width], padded with 0
+
+    def of_fields(self, fields: Sequence[int] | None) -> tuple[Array, Array, Array]:
+        """The slots of some fields (None for all): categories, tags, and 1 / the number of tags."""
+        slots, tags = self.slots, self.tags
+        if fields is not None:
+            chosen, first_tag = np.array(fields, np.int64), slots.shape[1]
+            slots = slots.take(chosen[chosen < first_tag], axis=1)
+            tags = tags.take(chosen[chosen >= first_tag] - first_tag, axis=1)
+        if not tags.size:
+            return slots, tags, tags
+        share = 1 / np.maximum(1, np.count_nonzero(tags, axis=2)).astype(np.float32)
+        return slots, tags, share[:, :, None]
+
+    def gather(self, table: Array, fields: Sequence[int] | None) -> Array:
+        """A per-id table's rows as [n, fields, width]. A tag field gives the mean over its tags."""
+        slots, tags, share = self.of_fields(fields)
+        rows = table.take(slots, axis=0)
+        if not tags.size:
+            return rows
+        pooled = table.take(tags.transpose(2, 0, 1), axis=0).sum(axis=0)
+        return np.concatenate([rows, pooled * share], axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(FieldSlots):
+    """The inputs of the scoring graph."""
+
+    numbers: Array  # [n, Layout.numbers]: scaled numbers, missing flags, vectors and history
+    facts: Array  # [n, FACTS], unscaled; activity is 1 for high
+    given: Array  # [n, tasks]: a team's own scores on the link scale, NaN where there is none
+    position: Array  # [n]: 0 when left out, else 1 + the position, up to a limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledBatch(Batch):
+    """Rows of a log, encoded for learning."""
+
+    impression: Array  # [n]: whether the user saw the row
+    labels: Array  # [n, tasks]: NaN where missing, and in a row that is no impression
+    weight: Array  # [n], about 1 on average
+    ids: Array  # [n, user and item]: their slots, 0 for a missing id
+    time: Array | None = None
+    request: Keys | None = None
+    trial: Trial | None = None
+    # [n, tasks]: in a correction, the label as it is now less the label as it was learned; else 0.
+    label_changes: Array | None = None
+
+    def impressions(self) -> "LabelledBatch":
+        """The rows that the user saw."""
+        return self if self.impression.all() else self.take(self.impression)
