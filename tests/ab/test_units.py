@@ -55,6 +55,7 @@ def test_columns_that_are_no_units_leave_each_row_a_unit():
         price=rng.integers(40, size=400) + np.where(USERS["arm"] == "a", 0.49, 0.99),
         model_version=pl.col("arm") + "1",
         tags=pl.lit(["x"]),
+        waited=pl.duration(seconds=1),
     )
     assert_frame_equal(effects(table), effects(USERS))
 

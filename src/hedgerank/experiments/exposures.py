@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import MISSING, keys_of_values, text_of
+from hedgerank.core.periods import periods_of
 from hedgerank.experiments.design import Design
 from hedgerank.experiments.server_log import ServerLog
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.sources import Source
 
-HOUR_MS = 3_600_000
 MOST_ARMS = 200
 NO_ARM = -1
 
@@ -144,7 +144,9 @@ class ExposureReader:
         unit = chunk.keys(design.unit) if design.unit else places.astype(np.uint64)
         time = chunk.times(design.time, design.timezone) if design.time else places
         timed = time != NO_TIME
-        hour = self._local(np.where(timed, time, 0)) // HOUR_MS if design.time else places * 0
+        hour = np.zeros_like(places)
+        if design.time:
+            hour = periods_of(np.where(timed, time, 0), "hour", design.timezone)
         day = (hour // 24).astype(np.int32)
         before = np.zeros(len(chunk), bool) if design.first_day is None else day < design.first_day
         after = np.zeros(len(chunk), bool) if design.last_day is None else day > design.last_day
@@ -166,14 +168,3 @@ class ExposureReader:
         return pl.DataFrame(
             {"unit": unit, "arm": arm, "time": time, "hour": hour, "day": day}
         ).with_columns(pre_period=pre_period)
-
-    def _local(self, time: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Milliseconds since 1970 by the clock on the wall."""
-        if self.design.timezone == "UTC":
-            return time
-        zoned = (
-            pl.Series(time)
-            .cast(pl.Datetime("ms", "UTC"))
-            .dt.convert_time_zone(self.design.timezone)
-        )
-        return zoned.dt.replace_time_zone(None).cast(pl.Int64).to_numpy()

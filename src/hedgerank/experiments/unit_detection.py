@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from hedgerank.core.errors import DataError
 from hedgerank.drafting.column_names import USER_ID_NAMES, name_matches
@@ -57,13 +56,12 @@ def refuse_clustered_rows(sources: list[Source], design: Design, metrics: Collec
     if arm not in sample:
         return
     sample = sample.drop_nulls(arm)
-    for name in sample.drop(arm).columns:
-        is_id = not sample[name].str.contains(_FRACTION).any()  # a price may well differ by arm
-        if is_id and _is_nested(sample[name], sample[arm]):
+    for column in sample:
+        if column.name != arm and _is_nested(column, sample[arm]):
             raise DataError(
-                f'{first.name}: rows with the same "{name}" share an arm, so it seems that rows '
-                f'were not randomised one by one. Name what was, as in --unit "{name}". If each '
-                f"row was, give --unit {EACH_ROW}."
+                f'{first.name}: rows with the same "{column.name}" share an arm, so it seems that '
+                "rows were not randomised one by one. Name what was, as in --unit "
+                f'"{column.name}". If each row was, give --unit {EACH_ROW}.'
             )
 
 
@@ -87,9 +85,16 @@ def _sample(sources: Sequence[Source], names: list[str]) -> pl.DataFrame:
     places = np.unique(np.linspace(0, len(sources) - 1, SAMPLED_SOURCES).astype(int))
     rows = max(1, min(CHUNK_ROWS, SAMPLED_CELLS // len(names)) // len(places))
     heads = [next(sources[place].frames(names, rows=rows), pl.DataFrame()) for place in places]
-    scalars = cs.string(include_categorical=True) | cs.enum() | cs.numeric() | cs.boolean()
-    texts = (head.select((scalars | cs.temporal()).cast(pl.String)) for head in heads)
+    texts = (
+        pl.DataFrame([column.cast(pl.String) for column in head if _could_be_id(column.dtype)])
+        for head in heads
+    )
     return pl.concat(texts, how="diagonal")
+
+
+def _could_be_id(dtype: pl.DataType) -> bool:
+    others = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime)
+    return dtype.is_numeric() or dtype in others
 
 
 def _is_nested(values: pl.Series, arms: pl.Series) -> bool:
@@ -99,6 +104,8 @@ def _is_nested(values: pl.Series, arms: pl.Series) -> bool:
         .group_by("value")
         .agg(pl.len(), mixed=pl.col("arm").n_unique() > 1)
     )
+    if groups["value"].str.contains(_FRACTION).any():
+        return False  # this is no id, and a price or a score may well differ by arm
     sizes, counts = np.unique(groups["len"].to_numpy(), return_counts=True)
     shares = arms.unique_counts().to_numpy() / len(arms)
     expected = counts @ (1 - (shares[:, None] ** sizes).sum(axis=0))

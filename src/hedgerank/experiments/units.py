@@ -1,17 +1,16 @@
 """One pass over the data: who is in which arm, what was known of them, and what they did."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from hedgerank.config.sections import Activity
-from hedgerank.core.errors import DataError, suggest
+from hedgerank.core.errors import DataError
 from hedgerank.core.keys import MISSING, keys_of
 from hedgerank.core.periods import name_of, span_without_strays
 from hedgerank.experiments.aggregators import Aggregator, aggregators_for
-from hedgerank.experiments.design import EACH_ROW
+from hedgerank.experiments.assignment import arm_ranges, assigned_units
 from hedgerank.experiments.exposures import ExposureReader, Exposures
 from hedgerank.experiments.metric_definitions import ROW_COUNT, Metric
 from hedgerank.experiments.streaming import StreamingGroupBy
@@ -19,18 +18,8 @@ from hedgerank.experiments.totals import Floats, UnitTotals, cap_factors, runnin
 from hedgerank.state.activity import is_highly_active
 
 ACTIVITY = "activity"
-MOST_CROSSOVERS = 0.02  # the share of an arm's units that may also be in another arm
 MOST_SLICES = 20
 UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Crossovers:
-    """The units that were left out for having rows in several arms."""
-
-    units: int
-    rows: int
-    example: str
 
 
 class UnitTable:
@@ -54,10 +43,11 @@ class UnitTable:
         self._by = self._slicing_columns()
         first_rows = self._read()
         self.left_out = +reader.left_out
-        self.units, self.crossovers = self._assignments()
-        self.arm_ranges = self._arm_ranges()
+        row_counts = self._sums.result()
+        self.units, self.crossovers = assigned_units(reader, row_counts)
+        self.arm_ranges = arm_ranges(reader, self.units)
         self.control, *self.treatments = self.arm_ranges
-        self.days: list[int] = self._sums.result()["day"].unique().sort().to_list()
+        self.days: list[int] = row_counts["day"].unique().sort().to_list()
         if first_rows is not None:
             self.units = self.units.join(first_rows, on="unit", how="left", maintain_order="left")
         self._pre_period = None if self.design.start is None else self._pre_period_totals()
@@ -86,12 +76,9 @@ class UnitTable:
         earlier = self._pre_period.of(metric).capped(self.design.cap)
         if earlier.denominator is None:
             return earlier.numerator
-        total = earlier.denominator.sum()
-        return (
-            earlier.numerator - earlier.denominator * earlier.numerator.sum() / total
-            if total
-            else None
-        )
+        if not (total := earlier.denominator.sum()):
+            return None
+        return earlier.numerator - earlier.denominator * earlier.numerator.sum() / total
 
     def slices(self) -> dict[str, pl.Series]:
         """For each way to slice, every unit's label: one that no arm can have changed."""
@@ -137,72 +124,6 @@ class UnitTable:
         if not any_rows:
             raise DataError(f"{self.reader.sources[0].name} has no rows.")
         return first_rows.result() if labels or covariates else None
-
-    def _assignments(self) -> tuple[pl.DataFrame, Crossovers | None]:
-        """Each unit's arm. A few units in several arms are left out, and many are refused."""
-        daily = self._sums.result()
-        units, crossovers = daily.select("unit", "arm"), None
-        if self.design.unit:
-            units = units.unique().with_columns(crossed=pl.col("unit").is_duplicated())
-            if len(keys := units.filter("crossed")["unit"].unique()):
-                example = self._first_crossover(keys)
-                share = units.group_by("arm").agg(pl.mean("crossed"))["crossed"].to_numpy().max()
-                if share > MOST_CROSSOVERS:
-                    raise DataError(
-                        f"{example}. {len(keys):,} in all are in several arms, which is "
-                        f"{share:.1%} of one arm. Only up to {MOST_CROSSOVERS:.0%} are left out, "
-                        "since more would bias the test. Set --unit to what was randomised "
-                        f"({EACH_ROW}, if each row was), or mend the assignment."
-                    )
-                rows = daily.filter(pl.col("unit").is_in(keys.implode()))[ROW_COUNT].sum()
-                crossovers = Crossovers(units=len(keys), rows=int(rows), example=example)
-            units = units.filter(~pl.col("crossed")).drop("crossed")
-        return units.sort("unit").sort("arm", maintain_order=True), crossovers
-
-    def _first_crossover(self, keys: pl.Series) -> str:
-        """Read again, to name the first row at which one of these units changes its arm."""
-        arms: dict[int, int] = {}
-        for rows in self.reader.read():
-            found = rows.frame.with_row_index().filter(
-                ~pl.col("pre_period"), pl.col("unit").is_in(keys.implode())
-            )
-            for row, key, arm in found.select("index", "unit", "arm").iter_rows():
-                if arms.setdefault(key, arm) != arm:
-                    name, names = (
-                        rows.chunk.text(str(self.design.unit))[row],
-                        self.reader.arms.names,
-                    )
-                    return (
-                        f'{rows.chunk.where(row)}: unit "{name}" is in arm "{names[arm]}" here '
-                        f'and in arm "{names[arms[key]]}" before'
-                    )
-        raise DataError("The data changed while it was being read. Run again on a copy.")
-
-    def _arm_ranges(self) -> dict[str, slice]:
-        arms, column = self.reader.arms, f'column "{self.design.arm}"'
-        for planned in self.design.shares:
-            arms.number(planned)
-        counts = np.bincount(self.units["arm"].to_numpy(), minlength=len(arms.names))
-        found = [name for name, count in zip(arms.names, counts, strict=True) if count]
-        if not found:
-            since = f" from {self.design.start} on" if self.design.start else ""
-            lacking = "".join(f" {n:,} have no {what}." for what, n in self.left_out.items())
-            raise DataError(f"There are no rows{since} to analyse.{lacking}")
-        if not counts[0]:
-            control = arms.names[0]
-            raise DataError(
-                f'The control "{control}" is not in {column}. {suggest(control, found)}'
-            )
-        if empty := [name for name in arms.names if name not in found]:
-            raise DataError(
-                f'Arm "{empty[0]}" is empty: no usable row has it in {column}. '
-                f"{suggest(empty[0], found)}"
-            )
-        if len(found) == 1:
-            raise DataError(f'Every row has the control "{found[0]}" in {column}: add another arm.')
-        ends = counts.cumsum()
-        ranges = dict(zip(found, map(slice, ends - counts, ends), strict=True))
-        return {name: ranges[name] for name in [found[0], *sorted(found[1:])]}
 
     def _pre_period_totals(self) -> UnitTotals:
         frames = [aggregator.result(pre_period=True) for aggregator in self._daily]
