@@ -2,9 +2,14 @@
 
 Training seconds are the loop alone; reading and encoding count only towards the whole process.
 The ONNX export is a separate step that is never timed. Scoring is in `rechub_onnx`.
+
+The network comes in two sizes. "same" is the like-for-like peer: it has hedgerank's default
+dimension, layers and widths. Its cross layer is of full rank, which at this width has about as
+many weights as hedgerank's low-rank one. "large" is a size that is common in papers.
 """
 
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -16,11 +21,27 @@ from benchmarks.logs import CATEGORICAL, LABEL, NUMERIC
 from benchmarks.peers import tables
 
 
-def network(sizes: dict[str, int], numbers: int) -> DCNv2:
-    """Dimension 16, two full-rank cross layers beside a 256-128 MLP."""
-    features = [SparseFeature(name, size + 1, embed_dim=16) for name, size in sizes.items()]
+@dataclass(frozen=True)
+class PeerShape:
+    """The dimension of the embeddings, the number of cross layers, and the MLP's widths."""
+
+    dimension: int
+    cross_layers: int
+    hidden: tuple[int, ...]
+
+
+SHAPES = {"same": PeerShape(8, 1, (64, 32)), "large": PeerShape(16, 2, (256, 128))}
+
+
+def network(shape: PeerShape, vocabularies: dict[str, int], numbers: int) -> DCNv2:
+    """Full-rank cross layers beside an MLP, for vocabularies of these sizes."""
+    features = [
+        SparseFeature(name, size + 1, embed_dim=shape.dimension)
+        for name, size in vocabularies.items()
+    ]
     features.append(DenseFeature("numbers", embed_dim=numbers))
-    return DCNv2(features, 2, {"dims": [256, 128]}, use_low_rank_mixture=False)
+    mlp = {"dims": list(shape.hidden)}
+    return DCNv2(features, shape.cross_layers, mlp, use_low_rank_mixture=False)
 
 
 def fit(
@@ -28,18 +49,21 @@ def fit(
     train: str,
     model: str,
     threads: int,
+    size: str = "large",
     bf16: bool = False,
     batch: int = 2048,
     min_count: int = 3,
 ) -> dict[str, float]:
     """Train, and save the weights and the encoding in the folder `model`.
 
-    `bf16` is mixed precision: a large gain on processors with bfloat16 instructions, else a loss.
+    `size` is a key of `SHAPES`. `bf16` is mixed precision: a gain on processors with bfloat16
+    instructions, else a loss. Returns the loop's seconds and the number of dense weights, which
+    are those outside the embedding tables.
     """
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    inputs, labels = _tensors(train, model, min_count)
+    inputs, labels = _tensors(train, model, size, min_count)
     net = _saved_network(model)
 
     start, cpu_start = time.perf_counter(), time.process_time()
@@ -57,7 +81,8 @@ def fit(
     timing = {"seconds": time.perf_counter() - start, "cpu": time.process_time() - cpu_start}
 
     torch.save(net.state_dict(), Path(model, "weights.pt"))
-    return timing
+    embeddings = sum(weights.numel() for weights in net.embedding.parameters())
+    return timing | {"weights": sum(weights.numel() for weights in net.parameters()) - embeddings}
 
 
 def export(*, model: str, threads: int) -> None:
@@ -73,11 +98,11 @@ def export(*, model: str, threads: int) -> None:
 def _saved_network(model: str) -> DCNv2:
     encoding = tables.load_encoding(model)
     sizes = {name: len(values) for name, values in encoding["vocabularies"].items()}
-    return network(sizes, len(NUMERIC) + len(encoding["nullable"]))
+    return network(SHAPES[encoding["size"]], sizes, len(NUMERIC) + len(encoding["nullable"]))
 
 
 def _tensors(
-    train: str, model: str, min_count: int
+    train: str, model: str, size: str, min_count: int
 ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """Ids as codes; numbers through asinh and standardised, with a flag where they are missing."""
     log = tables.read_for_training(train)
@@ -98,5 +123,5 @@ def _tensors(
         numbers[:, place] = ((log.drop_in_place(name) - mean) / sd).fill_null(0).to_torch()
 
     encoding = {"vocabularies": vocabularies, "means": means, "sds": sds, "nullable": nullable}
-    tables.save_encoding(model, encoding)
+    tables.save_encoding(model, encoding | {"size": size})
     return inputs, log[LABEL].cast(pl.Float32).to_torch()
