@@ -1,10 +1,12 @@
+import uuid
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hedgerank.core.keys import MISSING, combine, keys_of, keys_of_values, uniform
+from hedgerank.core.keys import MISSING, Matching, combine, keys_of, keys_of_values, uniform
 from hedgerank.io.sources import open_sources
 
 
@@ -76,3 +78,22 @@ def test_a_column_and_a_request_give_the_same_keys_whatever_the_neighbours(value
     alone = [key(value) for value in values]
     assert keys_of_values(values).tolist() == alone
     assert keys_of(chunk.text("id")).tolist() == alone
+
+
+@pytest.mark.parametrize("spelt", ["105\t", " 105\n", "\xa0105\u3000", "105.0"])
+def test_an_id_is_the_same_in_a_frame_and_in_a_request(spelt):
+    assert keys_of_values([spelt]) == keys_of(pl.Series([spelt])) == keys_of_values([105])
+
+
+def test_a_uuid_has_one_key_in_every_spelling():
+    value = uuid.UUID(int=0xABCDEF << 90 | 12345)
+    spellings = [value, value.hex, value.hex.upper(), str(value).upper()]
+    assert len(set(keys_of_values(spellings))) == 1
+    assert len(set(keys_of_values(spellings, Matching.EXACT))) == 4
+
+
+def test_letter_case_and_width_tell_ids_apart_but_not_categories():
+    spellings = ["interest", "Interest", "INTEREST", "ｉｎｔｅｒｅｓｔ"]
+    assert len(set(keys_of_values(spellings, Matching.ID))) == 4
+    assert len(set(keys_of_values(spellings, Matching.CATEGORY))) == 1
+    assert len(set(keys_of(pl.Series(["Größe", "GRÖSSE"]), Matching.CATEGORY))) == 1

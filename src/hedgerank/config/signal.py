@@ -29,6 +29,7 @@ class LogColumn:
     purpose: str  # for messages, such as 'task "click"'
     advice: str = ""  # what to do about a value outside the domain
     outcome: bool = False  # may be missing, and must not be made of features alone
+    optional: bool = False  # may be missing
 
     @property
     def stated(self) -> str:

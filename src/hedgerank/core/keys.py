@@ -6,31 +6,47 @@ eight bytes of UTF-8 (little-endian, zero-padded) are XORed in and passed throug
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from enum import IntEnum
+from functools import cache
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hedgerank.core.compiled import compilable, compiled
+from hedgerank.core.missing import KEY_SPELLINGS
+
 Keys = NDArray[np.uint64]
+Bits = TypeVar("Bits", Keys, np.uint64)  # many keys or, in compiled code, one
 
 MISSING = np.uint64(0)  # the value is unknown; also the hash of the empty text
 ABSENT = np.uint64(1)  # the value was left out, and is to be looked up
 UNKNOWN = 0  # the slot of every key that has none; its row stays zero in every per-id table
 
-_WHOLE_FLOAT = re.compile(rb"(?<![^\0])(-?(?:0|[1-9]\d*))\.0+(?=\0)")
-_PADDING = re.compile(rb"(?<![^\0]) +|(?<! ) +(?=\0)")
-_FIRST_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_SPELLINGS = {
-    "": ("NA", "N/A", "#N/A", "NULL", "null", "\\N", "None", "NaN", "nan", "<NA>"),
-    "1": ("TRUE", "True", "true"),
-    "0": ("FALSE", "False", "false"),
-}
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_WHITE_SPACE = (  # as Unicode has it; Python's `strip` takes four control characters too
+    " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
+    + "".join(map(chr, range(0x2000, 0x200B)))
+)
+_WIDE_SPACE = re.compile(f"[{_WHITE_SPACE[6:]}]")
+_SPACE, _DASH, _POINT, _ZERO, _NINE, _A, _F, _Z = b" -.09afz"
+_LOWER_CASE = 32  # the bit that makes an ASCII letter small
 
 
-def mix(keys: Keys) -> Keys:
+class Matching(IntEnum):
+    """Which spellings of a value share a key. White space around it never counts."""
+
+    EXACT = 0  # only the spellings of a whole number; a model of format 1 has keys like these
+    ID = 1  # also a UUID with or without its dashes, in either case
+    CATEGORY = 2  # also any letter case, and full-width or other compatibility characters
+
+
+@compilable
+def mix(keys: Bits) -> Bits:
     """The SplitMix64 finaliser: a one-to-one scramble of 64 bits."""
     keys = keys ^ (keys >> np.uint64(30))
     keys *= np.uint64(0xBF58476D1CE4E5B9)
@@ -40,7 +56,8 @@ def mix(keys: Keys) -> Keys:
     return keys
 
 
-def combine(first: Keys, second: Keys) -> Keys:
+@compilable
+def combine(first: Bits, second: Bits) -> Bits:
     """The key of an ordered pair."""
     return mix(first * np.uint64(0x9E3779B97F4A7C15) + second)
 
@@ -50,47 +67,30 @@ def uniform(keys: Keys, salt: int = 0) -> NDArray[np.float64]:
     return (combine(keys, mix(np.array([salt + 1], np.uint64))) >> np.uint64(11)) / 2.0**53
 
 
-def keys_of(texts: pl.Series, *, fold: bool = False) -> Keys:
-    """The keys of a column of text, whatever white space surrounds it."""
+def keys_of(texts: pl.Series, matching: Matching = Matching.ID, *, fold: bool = False) -> Keys:
+    """The keys of a column of text."""
     if texts.is_empty():
         return np.zeros(0, np.uint64)
-    texts = texts.str.normalize("NFKC").str.to_lowercase() if fold else texts
     texts = texts.fill_null("") if texts.has_nulls() else texts
     joined = texts.str.join("\0").cast(pl.Binary).item()
-    if not joined.isascii() or any(space in joined for space in b"\t\n\v\f\r "):
-        texts = texts.str.strip_chars()
-        joined = texts.str.join("\0").cast(pl.Binary).item()
-    keys = keys_of_joined(joined)
-    return keys if len(keys) == len(texts) else keys_of_values(texts.to_list())
+    if joined.count(0) >= len(texts):  # some text holds the separator
+        return keys_of_values(texts.to_list(), matching)
+    return _keys_of_joined(joined, len(texts), matching)
 
 
-def keys_of_values(values: Sequence[Any]) -> Keys:
+def keys_of_values(values: Sequence[Any], matching: Matching = Matching.ID) -> Keys:
     """The keys of Python strings, numbers, booleans and Nones."""
-    return keys_of_columns([values])[0]
+    if not len(values):
+        return np.zeros(0, np.uint64)
+    joined = _join(values)
+    if joined.count(0) >= len(values):
+        joined = _join([text_of(value).replace("\0", "\1") for value in values])
+    return _keys_of_joined(joined, len(values), matching)
 
 
 def keys_of_columns(columns: Sequence[Sequence[Any]]) -> list[Keys]:
-    """`keys_of_values` for several columns at the overhead of one."""
-    sizes = [len(column) for column in columns]
-    keys = keys_of_joined(b"\0".join([_join(column) for column in columns if column]))
-    if any(sizes) and len(keys) != sum(sizes):  # some text holds the separator
-        return keys_of_columns([[text_of(v).replace("\0", "\1") for v in c] for c in columns])
-    start = 0
-    return [keys[start : (start := start + size)] for size in sizes]
-
-
-def keys_of_joined(joined: bytes) -> Keys:
-    """The keys of texts with a zero byte between each two."""
-    joined += b"\0"
-    if b" " in joined:
-        joined = _PADDING.sub(b"", joined)
-    if b"." in joined and b".0" in joined:
-        joined = _WHOLE_FLOAT.sub(rb"\1", joined)
-    keys = _hash(joined)
-    places = (keys & np.uint64(len(_SPELT) - 1)).view(np.int64)
-    respelt = np.flatnonzero(_SPELT.take(places) == keys)
-    keys[respelt] = _MEANT[places[respelt]]
-    return keys
+    """`keys_of_values` for several columns."""
+    return [keys_of_values(column) for column in columns]
 
 
 def text_of(value: Any) -> str:
@@ -99,7 +99,7 @@ def text_of(value: Any) -> str:
         return value
     if value is None:
         return ""
-    if isinstance(value, list | tuple | dict | set | np.ndarray):
+    if value is msgspec.UNSET or isinstance(value, list | tuple | dict | set | np.ndarray):
         raise TypeError(f"expected one value, found a {type(value).__name__}")
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -107,9 +107,10 @@ def text_of(value: Any) -> str:
 
 
 def plain_text(value: Any) -> str:
-    """The one spelling of a value whose hash is its key; empty if it is missing."""
-    text = _WHOLE_FLOAT.sub(rb"\1", text_of(value).strip().encode() + b"\0")[:-1].decode()
-    return next((meant for meant, others in _SPELLINGS.items() if text in others), text)
+    """The one spelling of a value whose hash is its `EXACT` key; empty if it is missing."""
+    text = text_of(value).strip(_WHITE_SPACE)
+    text = whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text
+    return next((meant for meant, others in KEY_SPELLINGS.items() if text in others), text)
 
 
 def _join(values: Sequence[Any]) -> bytes:
@@ -124,31 +125,106 @@ def _join(values: Sequence[Any]) -> bytes:
     return "\0".join(map(text_of, values)).encode(errors="replace")
 
 
-def _hash(terminated: bytes) -> Keys:
-    ends = np.flatnonzero(np.frombuffer(terminated, np.uint8) == 0)
-    starts = np.zeros_like(ends)
-    np.add(ends[:-1], 1, out=starts[1:])
-    left = ends - starts
-    words = np.ndarray(len(terminated), "<u8", terminated + bytes(8), strides=(1,))
-    keys = mix(words[starts] & _FIRST_BYTES.take(left, mode="clip"))
-    rows = np.flatnonzero(left > 8)
-    starts, left = starts[rows], left[rows]
-    while len(rows):
-        starts, left = starts + 8, left - 8
-        keys[rows] = mix(keys[rows] ^ (words[starts] & _FIRST_BYTES.take(left, mode="clip")))
-        longer = left > 8
-        rows, starts, left = rows[longer], starts[longer], left[longer]
+def _keys_of_joined(joined: bytes, count: int, matching: Matching) -> Keys:
+    """The keys of texts with a zero byte between each two."""
+    if not joined.isascii():
+        joined = _normalised(joined.decode(), matching).encode()
+    keys = np.empty(count, np.uint64)
+    _hash_texts(joined, int(matching), _respellings(matching), keys)
     return keys
 
 
-def _spelling_table() -> tuple[Keys, Keys]:
-    """Other spellings of missing, 1 and 0, in a table where no two share a place."""
-    pairs = [(spelt, meant) for meant, others in _SPELLINGS.items() for spelt in others]
-    spelt, meant = (_hash("\0".join([*side, ""]).encode()) for side in zip(*pairs, strict=True))
-    size = next(2**n for n in range(8, 20) if len(set(spelt % 2**n)) == len(spelt))
-    table = np.full((2, size), ABSENT)
-    table[:, spelt % size] = spelt, meant
-    return table[0], table[1]
+def _normalised(joined: str, matching: Matching) -> str:
+    """What `_hash_texts` does to ASCII, for the rest of Unicode."""
+    if matching == Matching.CATEGORY:
+        joined = unicodedata.normalize("NFKC", joined).casefold()
+    if _WIDE_SPACE.search(joined):
+        joined = "\0".join(text.strip(_WHITE_SPACE) for text in joined.split("\0"))
+    return joined
 
 
-_SPELT, _MEANT = _spelling_table()
+@cache
+def _respellings(matching: Matching) -> Keys:
+    """[2, n]: the keys of the other spellings of missing, 1 and 0, and the keys that they mean."""
+    pairs = [(spelt, meant) for meant, others in KEY_SPELLINGS.items() for spelt in others]
+    table = np.empty((2, len(pairs)), np.uint64)
+    for texts, keys in zip(zip(*pairs, strict=True), table, strict=True):
+        _hash_texts("\0".join(texts).encode(), int(matching), np.empty((2, 0), np.uint64), keys)
+    return table
+
+
+@compiled
+def _hash_texts(joined: bytes, matching: int, respellings: Keys, keys: Keys) -> None:
+    following = 0
+    for row in range(len(keys)):
+        start = end = following
+        while end < len(joined) and joined[end]:
+            end += 1
+        following = end + 1
+        while start < end and _is_space(joined[start]):
+            start += 1
+        while start < end and _is_space(joined[end - 1]):
+            end -= 1
+        end = _end_of_whole_number(joined, start, end)
+        is_uuid = matching != Matching.EXACT.value and _is_uuid(joined, start, end)
+        key = _hash(joined, start, end, is_uuid or matching == Matching.CATEGORY.value, is_uuid)
+        if end - start <= 5 and not (start < end and _ZERO <= joined[start] <= _NINE):
+            for other in range(respellings.shape[1]):
+                if key == respellings[0, other]:
+                    key = respellings[1, other]
+                    break
+        keys[row] = key
+
+
+@compilable
+def _hash(text: bytes, start: int, end: int, lower_case: bool, skip_dashes: bool) -> np.uint64:
+    key, word, shift = np.uint64(0), np.uint64(0), 0
+    for at in range(start, end):
+        byte = text[at]
+        if skip_dashes and byte == _DASH:
+            continue
+        if lower_case and _A <= byte | _LOWER_CASE <= _Z:
+            byte |= _LOWER_CASE
+        word |= np.uint64(byte) << np.uint64(shift)
+        shift += 8
+        if shift == 64:
+            key, word, shift = mix(key ^ word), np.uint64(0), 0
+    return mix(key ^ word) if shift else key
+
+
+@compilable
+def _is_space(byte: int) -> bool:
+    return byte == _SPACE or 9 <= byte <= 13
+
+
+@compilable
+def _end_of_whole_number(text: bytes, start: int, end: int) -> int:
+    """Where the point of a text such as "-7.00" is; for any other text, its end."""
+    point = end - 1
+    while point > start and text[point] == _ZERO:
+        point -= 1
+    if point <= start or point == end - 1 or text[point] != _POINT:
+        return end
+    first = start + (text[start] == _DASH)
+    if first == point or (text[first] == _ZERO and point > first + 1):
+        return end
+    for at in range(first, point):
+        if not _ZERO <= text[at] <= _NINE:
+            return end
+    return point
+
+
+@compilable
+def _is_uuid(text: bytes, start: int, end: int) -> bool:
+    """Whether the text is 32 hexadecimal digits, bare or in groups of 8-4-4-4-12."""
+    dashed = end - start == 36
+    if not dashed and end - start != 32:
+        return False
+    for place in range(end - start):
+        byte = text[start + place]
+        if dashed and place in (8, 13, 18, 23):
+            if byte != _DASH:
+                return False
+        elif not (_ZERO <= byte <= _NINE or _A <= byte | _LOWER_CASE <= _F):
+            return False
+    return True

@@ -1,5 +1,6 @@
 """Chunks of a file or frame as `Rows`, checked against the config."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,7 +12,7 @@ from hedgerank.config import Config
 from hedgerank.config.signal import Domain, LogColumn
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, DataError
-from hedgerank.core.keys import MISSING, Keys, keys_of
+from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.sources import Source
@@ -25,6 +26,9 @@ CREATED = "item.created"  # the feature that says when the item appeared, in epo
 SEEN = "@seen"  # a source may say under this name which of its rows were impressions
 REQUEST = "@request"  # and under this one which rows share a page, if the config does not
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
+_ID_NAME = re.compile(
+    r"(?i:(?:\b|_)(?:uu|gu|[a-z])?ids?|sku|asin|hash|key)$|[a-z]I[dD]s?$|^(?i:user|item)id$"
+)
 _NAME = "S48"  # a name is kept as its first bytes of UTF-8
 _WANTS: dict[Domain, str] = {
     "binary": "0 or 1",
@@ -38,8 +42,15 @@ class Parser:
     """Reads the columns that a config names. Those in `described` may be left out."""
 
     def __init__(
-        self, config: Config, described: Collection[str], text: "TextEncoder | None"
+        self,
+        config: Config,
+        described: Collection[str],
+        text: "TextEncoder | None",
+        *,
+        exact_keys: bool = False,
     ) -> None:
+        """With `exact_keys`, values are keyed as in a model of format 1."""
+        self._exact_keys = exact_keys
         self.config, self.described, self.text = config, set(described), text
         features = config.features
         self.types: dict[str, Type] = dict.fromkeys(config.categorical, "key")
@@ -53,6 +64,18 @@ class Parser:
     def column(self, name: str) -> str:
         """What a file or a request calls a feature."""
         return str(self.config.log.item_created) if name == CREATED else name
+
+    def matching(self, name: str) -> Matching:
+        """Which spellings of a column's values are one value.
+
+        Letter case tells ids apart, but not categories. An id is the user, the item, the request,
+        or a column that is named like one.
+        """
+        if self._exact_keys:
+            return Matching.EXACT
+        log = self.config.log
+        is_id = name in (log.user, log.item, log.request) or _ID_NAME.search(name)
+        return Matching.ID if is_id else Matching.CATEGORY
 
     def require_features(self, source: Source) -> list[str]:
         """The source's columns that scoring reads. Raises if a needed one is not there."""
@@ -97,7 +120,8 @@ class Parser:
         """What learning needs: also the time, the labels, and whether a row is an impression."""
         rows, log = self.candidates(chunk), self.config.log
         values = {
-            column: _logged(chunk, column, may_lack=column.outcome) for column in self.outcomes
+            column: _logged(chunk, column, may_lack=column.outcome or column.optional)
+            for column in self.outcomes
         }
         seen = chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
         request_column = next(filter(chunk.has, filter(None, [log.request, REQUEST])), None)

@@ -1,6 +1,7 @@
 """Opening what a config points at, and reading it chunk by chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -20,19 +21,20 @@ Parsed = TypeVar("Parsed", bound=Rows)
 
 def open_log(config: Config, data: Any) -> list[Source]:
     """Files or frames laid out as the config says its log is."""
-    return open_sources(data, separator=config.log.separator, columns=config.log.columns)
+    return open_sources(data, config.log.read_options)
 
 
 def open_rows(config: Config, data: Any) -> list[Source]:
     """Rows to score. They may have a header of their own even if the log has none."""
-    if config.log.separator or config.log.columns:
+    options = config.log.unfiltered_options
+    if options.separator or options.columns:
         try:
-            plain = open_sources(data)
+            plain = open_sources(data, replace(options, separator=None, columns=None))
             if all(any(map(source.has, config.feature_names)) for source in plain):
                 return plain
         except DataError:
             pass
-    return open_log(config, data)
+    return open_sources(data, options)
 
 
 def chunks_of(
