@@ -12,6 +12,7 @@ from hedgerank.config.debias import Debias
 from hedgerank.config.sections import Activity, Features, Log, RankerShape, Task, Training
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import SignalSection
+from hedgerank.config.state import Live, State
 from hedgerank.config.uncertainty import Uncertainty
 from hedgerank.config.uplift import Uplift
 from hedgerank.core.errors import ConfigError, suggest
@@ -35,6 +36,8 @@ class Config(Table):
     log: Log = Field(default_factory=Log)
     features: Features = Field(default_factory=Features)
     activity: Activity = Field(default_factory=Activity)
+    state: State = Field(default_factory=State)
+    live: Live | None = None
     tasks: dict[str, Task] = Field(default_factory=dict)
     ranker: RankerShape = Field(default_factory=RankerShape)
     training: Training = Field(default_factory=Training)
@@ -129,6 +132,10 @@ class Config(Table):
     def _sections_agree(self) -> Self:
         if not self._default_value():
             raise ValueError('there is nothing to learn. Add a task: [tasks.click] label = "…".')
+        if self.live and not self.log.time:
+            raise ValueError(
+                "[live] replays the log in time order, so it needs [log] to name the `time`."
+            )
         self._check_names()
         self._check_features()
         for name, signal in self.signals.items():
