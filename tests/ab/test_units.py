@@ -88,8 +88,15 @@ def test_units_in_both_arms_are_measured_against_the_smaller_arm():
     small = USERS.with_columns(
         arm=pl.when(pl.col("user") < 10).then(pl.lit("b")).otherwise(pl.lit("a"))
     )
-    with pytest.raises(DataError, match=r"20\.0% of one arm"):
+    with pytest.raises(DataError, match=r"20\.0% of arm .b"):
         run([small, small.head(2).with_columns(arm=pl.lit("a"))], unit="user")
+
+
+@pytest.mark.parametrize("spelling", ["A", "\N{FULLWIDTH LATIN SMALL LETTER A}"])
+def test_an_arm_in_two_spellings_is_not_taken_for_two_arms(spelling):
+    stray = pl.DataFrame({"user": 900, "arm": spelling, "watch": 1.0})
+    with pytest.raises(DataError, match=f'has both "a" and "{spelling}"'):
+        run([USERS, stray])
 
 
 def test_a_unit_in_two_arms_is_named_with_its_line(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from hedgerank.core.errors import DataError, suggest
+from hedgerank.core.keys import Matching, keys_of_values
 from hedgerank.experiments.design import EACH_ROW
 from hedgerank.experiments.exposures import ExposureReader
 from hedgerank.experiments.metric_definitions import ROW_COUNT
@@ -32,20 +33,22 @@ def assigned_units(
         row_counts: The number of rows for each unit, arm and day.
 
     Raises:
-        DataError: More than a few units are in several arms.
+        DataError: An arm is spelled in two ways, or more than a few units are in several arms.
     """
     units, crossovers = row_counts.select("unit", "arm"), None
+    _refuse_respelled_arms(reader, units["arm"].unique().sort().to_list())
     if reader.design.unit:
         units = units.unique().with_columns(crossed=pl.col("unit").is_duplicated())
         if len(keys := units.filter("crossed")["unit"].unique()):
             example = _first_crossover(reader, keys)
-            share = units.group_by("arm").agg(pl.mean("crossed"))["crossed"].to_numpy().max()
+            shares = units.group_by("arm").agg(pl.mean("crossed"))
+            arm, share = shares.sort("crossed", "arm").row(-1)
             if share > MOST_CROSSOVERS:
                 raise DataError(
                     f"{example}. {len(keys):,} in all are in several arms, which is {share:.1%} "
-                    f"of one arm. Only up to {MOST_CROSSOVERS:.0%} are left out, since more would "
-                    f"bias the test. Set --unit to what was randomised ({EACH_ROW}, if each row "
-                    "was), or mend the assignment."
+                    f'of arm "{reader.arms.names[arm]}". Only up to {MOST_CROSSOVERS:.0%} are left '
+                    "out, since more would bias the test. Correct the arms, or set --unit to what "
+                    f"was randomised ({EACH_ROW}, if each row was)."
                 )
             rows = row_counts.filter(pl.col("unit").is_in(keys.implode()))[ROW_COUNT].sum()
             crossovers = Crossovers(units=len(keys), rows=int(rows), example=example)
@@ -77,6 +80,18 @@ def arm_ranges(reader: ExposureReader, units: pl.DataFrame) -> dict[str, slice]:
     ends = counts.cumsum()
     ranges = dict(zip(found, map(slice, ends - counts, ends), strict=True))
     return {name: ranges[name] for name in [found[0], *sorted(found[1:])]}
+
+
+def _refuse_respelled_arms(reader: ExposureReader, arms: list[int]) -> None:
+    """Names such as "old" and "OLD" would otherwise split one arm in two."""
+    names = [reader.arms.names[arm] for arm in arms]
+    spellings: dict[int, str] = {}
+    for key, name in zip(keys_of_values(names, Matching.CATEGORY), names, strict=True):
+        if (other := spellings.setdefault(key, name)) != name:
+            raise DataError(
+                f'Column "{reader.design.arm}" has both "{other}" and "{name}". Spell each arm in '
+                "one way, and let different arms differ by more than letter case or width."
+            )
 
 
 def _first_crossover(reader: ExposureReader, keys: pl.Series) -> str:

@@ -112,7 +112,7 @@ def data_section(
     design, findings = unit_table.design, [ratio.finding]
     if not unit_was_named:
         findings.append(
-            f'"{design.unit}" was taken as the randomised unit, since its ids repeat. If '
+            f'"{design.unit.strip()}" was taken as the randomised unit, since its ids repeat. If '
             "something else was randomised, name it with --unit."
             if design.unit
             else "Each row was taken as one randomised unit, since no user id was seen to repeat."
