@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 import hedgerank
-from hedgerank.cli.common import Json, Ray, Threads, Workers, limit_threads, say
+from hedgerank.cli.common import (
+    Encoding,
+    Json,
+    Ray,
+    Threads,
+    TimeFormat,
+    Workers,
+    limit_threads,
+    say,
+)
 from hedgerank.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -23,6 +32,8 @@ def init(
     items: str | None = None,
     separator: str | None = None,
     columns: str | None = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
     force: bool = False,
     json: Json = False,
 ) -> None:
@@ -47,6 +58,8 @@ def init(
         items=items,
         separator=separator,
         columns=[name.strip() for name in columns.split(",")] if columns else None,
+        encoding=encoding,
+        time_format=time_format,
         relative_to=out.parent,
     )
     out.parent.mkdir(parents=True, exist_ok=True)

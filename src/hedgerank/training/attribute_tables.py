@@ -9,6 +9,7 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Columns, fingerprints
 from hedgerank.core.errors import DataError, suggest
 from hedgerank.core.keys import UNKNOWN, Keys
+from hedgerank.features.attributes import is_missing
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.parsing import CREATED
 from hedgerank.features.reading import chunks_of, names
@@ -31,15 +32,15 @@ class Tables:
         self._brought: dict[str, Keys] = {}  # some ids of each table that was entered
         self.notes: list[str] = []
         for role, file in (("user", config.log.users), ("item", config.log.items)):
-            options: Any = {"separator": file.separator, "columns": file.columns} if file else {}
+            options = file.read_options if file else None
             if given.get(role) is not None:
                 if role not in config.log.ids:
                     raise DataError(f"A table of {role}s needs [log] to name the `{role}` column.")
-                self._sources[role] = open_sources(given[role], **options)
+                self._sources[role] = open_sources(given[role], options)
                 self.read |= {f"{role} replaced": True} if self._first else {}
             elif file and not self.read.get(f"{role} replaced"):
                 if self._first or file.exists():
-                    self._sources[role] = open_sources(file.path, **options)
+                    self._sources[role] = open_sources(file.path, options)
                     self._configured.add(role)
                 else:
                     self.notes.append(f"The table of {role}s is gone, so its last values are kept.")
@@ -131,7 +132,7 @@ class Tables:
     def _enter(self, encoder: Encoder, role: str, period: int, *, force: bool) -> None:
         """Of several rows for one id, the last counts."""
         attributes, sources = encoder.attributes[role], self._sources[role]
-        refused, filled = int(attributes.ids.turned_away[0]), attributes.filled()
+        refused, filled = int(attributes.ids.turned_away[0]), _filled(attributes.columns())
         ids, size = [np.zeros(0, np.uint64)], 0
         for rows in _rows(encoder, role, sources):
             attributes.remember(rows, encoder.notes["described"][role], period)
@@ -142,7 +143,7 @@ class Tables:
                 f"{names(sources)} has more than {attributes.ids.cap:,} ids. Raise `max_ids` in "
                 "[features], or leave out the ids that are no longer served."
             )
-        for name, now in attributes.filled().items():
+        for name, now in _filled(attributes.columns()).items():
             if not force and filled[name] >= _MANY_IDS and now < filled[name] / 2:
                 raise refusal(
                     f'{names(sources)} would leave "{encoder.parser.column(name)}" '
@@ -152,6 +153,10 @@ class Tables:
         self._brought[role] = np.concatenate(ids)
         if not self._first:
             self.notes.append(f"Read a changed table of {role}s, with {size:,} rows.")
+
+
+def _filled(columns: Columns) -> dict[str, int]:
+    return {name: int(np.count_nonzero(~is_missing(column))) for name, column in columns.items()}
 
 
 def _digest(encoder: Encoder, role: str, sources: Sequence[Source]) -> str:

@@ -1,4 +1,4 @@
-"""Which rows a model has learned, without keeping them.
+"""The ingestion index: which rows a model has learned, without keeping them.
 
 Rows have no identity, so each delivery (one source's rows in one period) leaves a count and an
 order-independent digest, and each period a sketch: the smallest hashes of who saw what and when.
@@ -44,17 +44,30 @@ def deliveries(parser: Parser, rows: Rows, periods: Array) -> Iterator[tuple[int
     """A chunk of a log, summed up by period."""
     hashed, ids = _hashed_columns(rows), list(parser.config.log.ids.values())
     own = [name for name in hashed if name in parser.types and name not in parser.described]
-    identity = {name: hashed[name] for name in (ids if ids and rows.time is not None else own)}
-    if rows.time is not None:  # another export of the same rows may have dropped the milliseconds
-        identity["@time"] = rows.time // 1000 * 1000
-    identities, digests = fingerprints(identity or hashed), fingerprints(hashed)
-    order = np.argsort(periods, kind="stable")
-    for chosen in np.split(order, np.flatnonzero(np.diff(periods[order])) + 1):
+    telling = {name: hashed[name] for name in (ids if ids and rows.time is not None else own)}
+    digests = fingerprints(hashed)
+    if rows.time is not None:
+        identities = timed_identities(telling, rows.time)
+    else:
+        identities = fingerprints(telling) if telling else digests
+    for period, chosen in rows_by_period(periods):
         sketch = identities[chosen]
         if len(sketch) > _SKETCH:
             sketch = np.partition(sketch, _SKETCH)[:_SKETCH]
-        summary = Delivery(len(chosen), int(digests[chosen].sum()), np.sort(sketch))
-        yield int(periods[chosen[0]]), summary
+        yield period, Delivery(len(chosen), int(digests[chosen].sum()), np.sort(sketch))
+
+
+def timed_identities(ids: Columns, time: Array) -> Keys:
+    """The hashes of which sketches are made. Another export may have dropped the milliseconds."""
+    return fingerprints(ids | {"@time": time // 1000 * 1000})
+
+
+def rows_by_period(periods: Array) -> Iterator[tuple[int, Array]]:
+    """Each period that occurs, with the indices of its rows."""
+    order = np.argsort(periods, kind="stable")
+    for chosen in np.split(order, np.flatnonzero(np.diff(periods[order])) + 1):
+        if len(chosen):
+            yield int(periods[chosen[0]]), chosen
 
 
 def _hashed_columns(rows: Rows) -> Columns:
@@ -106,6 +119,9 @@ class IngestionIndex:
             }
         )
 
+    def __len__(self) -> int:
+        return len(self._periods)
+
     def __contains__(self, period: int) -> bool:
         return period in self._periods
 
@@ -132,6 +148,17 @@ class IngestionIndex:
         share = shared / min(len(old), len(new))
         clear = shared >= min(3, len(new)) and share > 0.1 + 1.5 * by_chance
         return share if clear else 0.0
+
+    def reach(self, period: int) -> np.uint64:
+        """The largest identity that a learned period's sketch can vouch for."""
+        return self._periods[period].reach
+
+    def holds(self, period: int, identities: Keys) -> Array:
+        """Which of these identities are in a learned period's sketch."""
+        sketch = self._periods[period].sketch
+        if not len(sketch):
+            return np.zeros(len(identities), bool)
+        return sketch.take(np.searchsorted(sketch, identities), mode="clip") == identities
 
     def add(self, period: int, delivery: Delivery) -> None:
         """Record a delivery as learned."""
