@@ -35,6 +35,9 @@ CASES = {
     "log.candidates": Case("other.csv", {"debias": {"fair": {"task": "click", "given": ["tab"]}}}),
     "log.separator": Case("~", {"log": {"path": "tildes.csv"}}),
     "log.columns": Case(NAMES, {"log": {"path": "headless.csv"}}),
+    "log.encoding": Case("utf-16", {"log": {"path": "wide.csv"}}),
+    "log.time_format": Case("%y%m%d%H", {"log": {"path": "hours.csv"}}),
+    "log.where": Case("tab <> 1"),
     "log.users": Case("users.csv", {"features": {"categorical": ["tab", "plan"]}}),
     "log.items": Case("items.csv", {"features": {"categorical": ["tab", "shelf"]}}),
     "log.time": Case(None),
@@ -88,6 +91,9 @@ def folder(tmp_path_factory, impressions):
     )
     log.write_csv(folder / "log.csv")
     log.write_csv(folder / "tildes.csv", separator="~")
+    (folder / "wide.csv").write_text(log.write_csv(), "utf-16")
+    hours = pl.from_epoch("time", "ms").dt.to_string("%y%m%d%H")
+    log.with_columns(hours).write_csv(folder / "hours.csv")
     log.select(NAMES).write_csv(folder / "headless.csv", include_header=False)
     log.with_columns(tab=pl.col("tab") % 2).write_csv(folder / "other.csv")
     log.select("user_id", plan="device").unique().write_csv(folder / "users.csv")

@@ -108,3 +108,14 @@ def test_the_projection_is_orthonormal_and_never_changes():
     rows = projection(384, 32)
     np.testing.assert_allclose(rows @ rows.T, np.eye(32), atol=1e-12)
     assert rows.sum() == pytest.approx(2.1162240944, abs=1e-9)
+
+
+def test_a_proxy_s_refusal_is_a_config_error(monkeypatch):
+    hub, httpx = pytest.importorskip("huggingface_hub"), pytest.importorskip("httpx")
+
+    def download(name, *, local_files_only=False, **options):
+        raise FileNotFoundError(name) if local_files_only else httpx.ProxyError("403 Forbidden")
+
+    monkeypatch.setattr(hub, "snapshot_download", download)
+    with pytest.raises(ConfigError, match=r"could not be fetched.*403 Forbidden"):
+        TextEncoder("someone/encoder", 4).encode(["a"])

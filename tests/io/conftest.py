@@ -3,6 +3,7 @@ import gzip
 import polars as pl
 import pytest
 
+from hedgerank.io.options import ReadOptions
 from hedgerank.io.sources import open_sources
 
 
@@ -25,7 +26,7 @@ def read():
     """The one chunk of a small source."""
 
     def read(data, **options):
-        (source,) = open_sources(data, **options)
+        (source,) = open_sources(data, ReadOptions(**options))
         (chunk,) = source.chunks()
         return chunk
 

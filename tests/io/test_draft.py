@@ -75,6 +75,36 @@ def test_columns_that_give_an_outcome_away_are_left_out_whatever_their_name(log)
     assert config["used"] == {"duration_ms", "f5", "f6"}
 
 
+def test_live_state_is_offered_only_where_the_log_has_times_of_day(log):
+    text = draft_config(log, relative_to=Path())
+    assert "live" not in tomllib.loads(text)
+    uncommented = text.replace("# [live]\n# delay", "[live]\ndelay")
+    assert tomllib.loads(uncommented)["live"] == {"delay": 60}
+    days = log.with_columns(pl.from_epoch("time_ms", "ms").dt.date())
+    assert "[live]" not in draft_config(days, relative_to=Path())
+
+
+def test_hours_with_a_two_digit_year_are_drafted_with_their_format(log):
+    hour = pl.from_epoch("time_ms", "ms").dt.to_string("%y%m%d%H").cast(pl.Int64)
+    config = draft(log.with_columns(hour=hour).drop("time_ms"))
+    assert (config["log"]["time"], config["log"]["time_format"]) == ("hour", "%y%m%d%H")
+
+
+def test_an_encoding_is_used_for_every_file_and_written_down(log, save, tmp_path):
+    items = pl.DataFrame({"video_id": range(100), "thème": ["é", "è"] * 50})
+    paths = save(log.write_csv()), save(items.write_csv().encode("cp1252"), "items.csv")
+    config = draft(paths[0], items=paths[1], encoding="cp1252", folder=tmp_path)
+    assert config["log"]["encoding"] == "cp1252"
+    assert "thème" in config["used"]
+
+
+def test_the_fields_of_a_struct_are_drafted_by_their_dotted_names(log):
+    nested = ["duration_ms", "is_click"]
+    config = draft(log.with_columns(props=pl.struct(nested)).drop(nested))
+    assert config["used"] == {"props.duration_ms"}
+    assert {"label": "props.is_click"} in config["tasks"].values()
+
+
 def test_odd_names_give_valid_toml_and_task_names(log):
     odd = 'say "hi"\\\n[x]'
     config = draft(log.rename({"duration_ms": odd, "is_click": "点击 click", "is_like": "Click"}))

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hedgerank.core.errors import DataError
-from hedgerank.io import files
+from hedgerank.io import lines
 from hedgerank.io.chunks import parse_number, split_tags
 from hedgerank.io.sources import open_sources
 from hedgerank.io.writing import write_table
@@ -31,11 +31,11 @@ def test_cells_and_lines_survive_any_block_size(save, table, separator, newline,
     table = [[cell.replace("'", "") for cell in row] for row in table]
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator=newline).writerows(["abc", *table])
-    with mock.patch.object(files, "BLOCK_BYTES", block):
+    with mock.patch.object(lines, "BLOCK_BYTES", block):
         chunks = list(open_sources(save(text.getvalue()))[0].chunks(rows=3))
     assert [[cell or "" for cell in row] for c in chunks for row in c.frame.rows()] == table
-    lines = np.cumsum([2] + [1 + "".join(row).count("\n") for row in table[:-1]]).tolist()
-    assert [int(c.where(i).split()[-1]) for c in chunks for i in range(len(c))] == lines
+    starts = np.cumsum([2] + [1 + "".join(row).count("\n") for row in table[:-1]]).tolist()
+    assert [int(c.where(i).split()[-1]) for c in chunks for i in range(len(c))] == starts
 
 
 @seeded

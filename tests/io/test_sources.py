@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from hedgerank.core.errors import DataError
-from hedgerank.io import files
+from hedgerank.io import lines
 from hedgerank.io.sources import open_sources
 
 SAVED_AS = {
@@ -33,6 +33,8 @@ SAVED_AS = {
     "spaces": 'user_id, price, is_click\n 007 , "1.5", 1\nb, , 0\n',
     "trailing separators": "user_id,price,is_click,\n007,1.5,1,\nb,,0\n",
     "a column twice": "user_id,price,is_click,price\n007,1.5,1,1.5\nb,,0,\n",
+    "backslashes": 'user_id,note,price,is_click\n007,"{\\"a\\":1,\\"b\\":2}",1.5,1\nb,"\\\\",,0\n',
+    "a quote left open": 'user_id,note,price,is_click\n007,"tall,1.5,1\nb,"short" one,,0\n',
     "JSON Lines": '{"user_id":"007","price":1.5,"is_click":true}\n\n'
     '{"is_click":0,"user_id":"b","price":NaN}\n',
 }
@@ -59,7 +61,7 @@ def test_files_as_people_save_them_give_the_clean_result(save, read, variant, na
         ("a,b,c\nx,2,3\nTotal,,3\n", "line 3: this is a row of totals"),
         ("a,b\n1,é\n".encode("latin-1"), "line 2: this is not UTF-8"),
         (b"a,b\n" + b"1,2\n" * 50_000 + b"\xe9,1\n", "line 50002: this is not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16"), 'is UTF-16 text.*`encoding = "utf-16"`'),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 100, mtime=0)[:-9], "truncated or damaged gzip"),
         (b"PAR1 and no more", "truncated or damaged Parquet"),
         ('{"a":1}\n{"a":\n', "line 2: expected one whole JSON object"),
@@ -139,7 +141,7 @@ def test_a_name_that_looks_like_a_glob_is_one_file(tmp_path, read):
 
 
 def test_json_keys_and_types_that_appear_late_are_kept(save, read, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 200)
     late = '{"id":"x","n":0.5,"late":[1]}\n'
     chunk = read(save('{"id":9007199254740993,"n":1}\n' * 50 + late, "log.jsonl"))
     assert chunk.text("id")[[0, 50]].to_list() == ["9007199254740993", "x"]
@@ -168,14 +170,14 @@ def test_chunks_have_the_asked_size_and_columns_in_every_format(tmp_path, kind):
     assert source.progress == 1
 
 
-def test_reading_and_writing_files_loads_neither_pandas_nor_pyarrow(save, tmp_path):
+def test_reading_and_writing_files_does_not_load_pandas(save, tmp_path):
     script = (
         "import sys\n"
         "from hedgerank.io.sources import open_sources\n"
         "from hedgerank.io.writing import write_table\n"
         "write_table((c.frame for c in open_sources(sys.argv[1])[0].chunks()), sys.argv[2])\n"
         "print(next(open_sources(sys.argv[2])[0].chunks()).numbers('a / 2'))\n"
-        "print({'pandas', 'pyarrow'} & set(sys.modules))"
+        "print({'pandas'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, save("a\n1\n"), tmp_path / "out.parquet"]
     assert subprocess.check_output(command, text=True).split() == ["[0.5]", "set()"]

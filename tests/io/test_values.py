@@ -1,6 +1,7 @@
 import time
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,24 @@ def test_the_decimal_mark_is_settled_once_for_the_whole_file(save, content, expe
         ("id = shown", [0, 1, 0]),
         ('item.age + "item.age"', [2, 4, 6]),
         ("0.95", [0.95] * 3),
+        ("COALESCE(click / length, 9)", [0.5, 9, 0.25]),
+        ("COALESCE(play, 0) OR length = 0", [1, 1, 0]),
+        ("length AND length < 3", [1, 0, 0]),
+        ("click XOR length", [0, 0, 0]),
+        ("(length > 1) - (length > -1)", [0, -1, 0]),
+        ("click IS NOT TRUE", [0, 1, 0]),
+        ("length NOT IN (-1, 2)", [0, 1, 1]),
+        ("length NOT BETWEEN 1 AND 3", [0, 1, 1]),
+        ("arm NOT LIKE 'W%'", [0, 1, NAN]),
+        ("arm ~ '^N' OR arm ILIKE 'w%'", [1, 1, NAN]),
+        ("COALESCE(arm, id) = '9007199254740992'", [0, 0, 1]),
+        ("CASE id WHEN '7' THEN play ELSE -1 END", [-1, 5, -1]),
+        ("IF(length < 4, play, 0)", [3, 5, 0]),
+        ("LENGTH(arm) - 5 > length", [1, 0, NAN]),
+        ("LEFT(arm, 1) || id = 'N7'", [0, 1, NAN]),
+        ("ROUND(LOG2(play), 1) + play // 2 + play % 2", [3.6, 5.3, NAN]),
+        ("CAST(play / 2 AS INT) + TRY_CAST(id AS DOUBLE)", [8, 9, NAN]),
+        ("`item.age` <=> play", [0, 0, 0]),
     ],
 )
 def test_an_expression_gives_one_result_from_any_format(save, read, expression, expected):
@@ -141,6 +160,47 @@ def test_expressions_name_their_columns_or_are_refused(column):
             expression_columns(text)
     with pytest.raises(DataError, match='no column "is click"'):
         column([1]).numbers("is click")
+
+
+def test_a_column_may_be_named_like_a_keyword(read):
+    chunk = read(pl.DataFrame({"like": [0, 1], "comment": [0, 0], "time": [1, 2], "user": [1, 1]}))
+    assert chunk.numbers("(like OR comment) * time + user").tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["a > QUANTILE_CONT(a, 0.5)", "CORR(a, b)", "a / COUNT(*)", "FIRST(a)", "UNNEST(a)"],
+        *["LAG(a) OVER (ORDER BY b)", "ABS(a) OVER ()", "a IN (SELECT a)", "a > ALL(SELECT 1)"],
+        *["COLUMNS('a')", "*", "a.*", "COALESCE(DISTINCT a)", "SELECT a"],
+    ],
+)
+def test_an_expression_that_reads_other_rows_is_refused(text):
+    with pytest.raises(ConfigError, match="SQL expression"):
+        expression_columns(text)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("COALESCE(bought - shown < INTERVAL '1 day', FALSE)", [1, 0, 0]),
+        ("bought <= shown + INTERVAL 90 MINUTE", [1, 0, NAN]),
+        ("ABS(shown - bought) > INTERVAL '1 day 30 minutes'", [0, 1, NAN]),
+        ("(bought - shown) / INTERVAL '1 hour'", [1, 48, NAN]),
+        ("bought - shown", [3600, 172_800, NAN]),
+        ("bought - shown_ms", [3600, 172_800, NAN]),
+        ("bought - shown_ms < 2 * INTERVAL '1 hour'", [1, 0, NAN]),
+        ("bought > shown", [1, 1, NAN]),
+        ("shown_ms >= '2022-04-25 21:05:07' AND shown < DATE '2022-04-26'", [1, 1, 1]),
+        ("shown_ms BETWEEN '2022-04-25' AND '2022-04-25T13:05:06Z'", [0, 0, 0]),
+    ],
+)
+def test_an_expression_can_be_made_of_times(save, read, expression, expected):
+    shown = datetime(2022, 4, 25, 21, 5, 7)
+    bought = [shown + timedelta(hours=1), shown + timedelta(days=2), None]
+    frame = pl.DataFrame({"shown": shown, "bought": bought, "shown_ms": MOMENT})
+    for data in (frame, save(frame.write_csv(datetime_format="%d/%m/%Y %T", null_value="NA"))):
+        np.testing.assert_equal(read(data, timezone="Asia/Shanghai").numbers(expression), expected)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +237,66 @@ def test_times_without_a_zone_are_in_the_given_one_not_the_process_s(column, mon
         times = chunk.times("x", "Asia/Shanghai")
     time.tzset()
     assert times.tolist() == [MOMENT, MOMENT, MOMENT, NO_TIME]
+
+
+@pytest.mark.parametrize("timezone", ["UTC", "America/Denver"])
+@pytest.mark.parametrize(
+    ("placeholder", "real"),
+    [
+        *[(text, "2022-04-25") for text in ("0001-01-01", "9999-12-31", "0000-00-00")],
+        *[(f"{day}T00:00:00Z", "2022-04-25T13:05:07Z") for day in ("0001-01-01", "1970-01-01")],
+        *[(f"{day} 00:00:00", "2022-04-25 13:05:07") for day in ("1753-01-01", "1970-01-01")],
+        ("0000-00-00 00:00:00", "2022-04-25 13:05:07"),
+        *[(text, "4/25/2022") for text in ("1/1/0001 12:00:00 AM", "1/1/1900", "12/31/9999")],
+        *[(number, MOMENT // 1000) for number in (0, -1, -62_135_596_800, 253_402_300_799)],
+        *[(number, MOMENT) for number in (0, -1, -62_135_596_800_000, 253_402_300_799_999)],
+        *[(number, 20220425) for number in (0, 10101, 19000101, 99991231)],
+        (0, 44676),
+        (date.min, date(2022, 4, 25)),
+        (datetime.max, datetime(2022, 4, 25)),
+    ],
+)
+def test_a_placeholder_date_is_missing(column, placeholder, real, timezone):
+    (expected,) = column([real]).times("x", timezone)
+    times = column([placeholder, placeholder, real]).times("x", timezone)
+    assert times.tolist() == [NO_TIME, NO_TIME, expected]
+    if not isinstance(placeholder, int):
+        assert column([placeholder]).times("x", timezone) == NO_TIME
+
+
+def test_zero_is_a_time_on_a_clock_that_starts_there(column):
+    assert column([0, 0, 3]).times("x", "UTC").tolist() == [0, 0, 3 * DAY]
+    assert column([0, 200_000]).times("x", "UTC").tolist() == [0, 200_000_000]
+    assert column(["1970-01-01", "1970-01-02"]).times("x", "UTC").tolist() == [0, DAY]
+
+
+@pytest.mark.parametrize("form", ["%y%m%d", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S"])
+def test_a_two_digit_year_needs_its_format(read, form):
+    days = [datetime(2022, 4, 25) + timedelta(days=day) for day in range(30)]
+    frame = pl.DataFrame({"x": [int(day.strftime(form)) for day in days]})
+    with pytest.raises(DataError, match=f'`time_format = "{form}"`'):
+        read(frame).times("x", "UTC")
+    assert read(frame, time_format=form).times("x", "UTC")[:2].tolist() == [
+        MIDNIGHT,
+        MIDNIGHT + DAY,
+    ]
+    assert read(frame, time_format="%s").times("x", "UTC")[0] == frame["x"][0] * 1000
+
+
+def test_a_time_format_settles_the_columns_that_it_fits(read):
+    frame = pl.DataFrame(
+        {
+            "x": ["01/02/2022 08", "NA", "00/00/0000 00"],
+            "iso": "2022-04-25T13:05:07Z",
+            "epoch": MOMENT,
+            "broken": ["01/02/2022 08", "02/02/2022 08", "2/2022"],
+        }
+    )
+    chunk = read(frame, time_format="%d/%m/%Y %H")
+    assert chunk.times("x", "Asia/Shanghai").tolist() == [1_643_673_600_000, NO_TIME, NO_TIME]
+    assert chunk.times("iso", "UTC")[0] == chunk.times("epoch", "UTC")[0] == MOMENT
+    with pytest.raises(DataError, match=r"row 3.*does not fit `time_format`"):
+        chunk.times("broken", "UTC")
 
 
 def test_skipped_and_repeated_hours_have_a_time(column):
@@ -220,12 +340,23 @@ def test_doubtful_times_are_refused(column, values, message):
         ('["\\u00e9", " x "]', ["é", "x"]),
         ("{a,b}", ["a", "b"]),
         ("[]", []),
+        ("N12 N7  9", ["N12", "N7", "9"]),
+        ("Top 40", ["Top 40"]),
+        ("<NA>", []),
         ("NULL", []),
     ],
 )
 def test_tags_split_alike_in_a_column_and_alone(column, text, expected):
     assert split_tags(text) == expected
     assert column([text, None, "z"]).tags("x").to_list() == [expected, [], ["z"]]
+
+
+def test_words_with_spaces_between_them_are_one_tag_unless_they_are_plainly_a_list(column):
+    names = [f"{a} {b}" for a in ("dark", "pale", "hot") for b in ("red", "pink", "blue")]
+    assert column(names).tags("x").to_list() == [[name] for name in names]
+    lists = [" ".join(words) for words in permutations(["jazz", "folk", "rock"], 2)]
+    with pytest.raises(DataError, match="lists with spaces between the tags"):
+        column(lists).tags("x")
 
 
 def test_native_lists_and_scalars_are_tags(column):

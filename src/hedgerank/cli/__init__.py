@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, Parameter
 
 from hedgerank.cli import ab, demo, learning, serving, simulate, using
-from hedgerank.core.errors import HedgerankError
+from hedgerank.core.errors import HedgerankError, printable
 
 app = App(
     name="hedgerank",
@@ -46,4 +46,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments)
     except (HedgerankError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from hedgerank.core.errors import printable
+
 if TYPE_CHECKING:
     from hedgerank.core.results import Report
 
@@ -41,7 +43,7 @@ def limit_threads(threads: int | None) -> None:
 
 def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
     """Print a command's result, for a script or for a person."""
-    print(json.dumps(values) if as_json else text)
+    print(json.dumps(values) if as_json else printable(text))
 
 
 def present(report: "Report", *, as_json: bool, page: Path | None = None) -> None:

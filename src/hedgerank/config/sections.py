@@ -1,7 +1,8 @@
 """The sections of a config that describe the log, the features, the tasks and the ranker."""
 
 import os
-from dataclasses import replace
+from collections import Counter
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -10,9 +11,8 @@ import polars as pl
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -23,6 +23,8 @@ from hedgerank.core.schema import Names, Table
 from hedgerank.io.expressions import parse_expression
 from hedgerank.io.files import find_files
 from hedgerank.io.options import ReadOptions
+
+_MAX_FEATURES = 2_000
 
 
 class FileSection(Table):
@@ -37,7 +39,8 @@ class FileSection(Table):
     @property
     def read_options(self) -> ReadOptions:
         """These keys, for `open_sources`."""
-        return ReadOptions(**{key: getattr(self, key) for key in FileSection.model_fields})
+        keys = {field.name for field in fields(ReadOptions)}
+        return ReadOptions(**self.model_dump(include=keys))
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
@@ -90,6 +93,17 @@ class Log(FileSection):
             raise ValueError(f'"{name}" is no IANA time zone, such as "Asia/Shanghai".') from None
         return name
 
+    @field_validator("users", "items")
+    @classmethod
+    def _read_like_the_log(
+        cls, table: AttributeFile | None, log: ValidationInfo
+    ) -> AttributeFile | None:
+        """A table has the log's encoding and time format unless it names its own."""
+        if table is None:
+            return None
+        shared = (key for key in ("encoding", "time_format") if getattr(table, key) is None)
+        return table.model_copy(update={key: log.data.get(key) for key in shared})
+
     @model_validator(mode="after")
     def _roles_have_what_they_need(self) -> Self:
         needs = ("users", "user"), ("items", "item"), ("item_created", "item")
@@ -135,10 +149,10 @@ class Features(Table):
     of_user: Names = Field(default_factory=list)
     of_item: Names = Field(default_factory=list)
     history: list[Annotated[Names, Field(min_length=1)]] = Field(default_factory=list)
-    max_ids: PositiveInt = 5_000_000
-    max_tags: PositiveInt = 32
+    max_ids: int = Field(default=5_000_000, ge=1, le=2_000_000_000)
+    max_tags: int = Field(default=32, ge=1, le=1024)
     text_encoder: str = "Xenova/all-MiniLM-L6-v2"
-    text_dimensions: PositiveInt = 64
+    text_dimensions: int = Field(default=64, ge=1, le=4096)
 
     @property
     def names(self) -> list[str]:
@@ -147,8 +161,10 @@ class Features(Table):
 
     @model_validator(mode="after")
     def _each_has_one_type(self) -> Self:
-        for name in self.names:
-            if self.names.count(name) > 1:
+        if (count := len(self.names) + len(self.history)) > _MAX_FEATURES:
+            raise ValueError(f"{count:,} features are over the limit of {_MAX_FEATURES:,}.")
+        for name, times in Counter(self.names).items():
+            if times > 1:
                 raise ValueError(f'"{name}" is listed twice. Give each feature one type.')
         for name in [*self.of_user, *self.of_item]:
             if name not in self.names:
@@ -193,18 +209,20 @@ class Task(Table):
 class RankerShape(Table):
     """`[ranker]`: the shape of the network."""
 
-    dimension: PositiveInt = 8
-    cross_layers: NonNegativeInt = 1
-    cross_rank: PositiveInt = 32
-    hidden: list[PositiveInt] = Field(default_factory=lambda: [64, 32], min_length=1)
+    dimension: int = Field(default=8, ge=1, le=512)
+    cross_layers: int = Field(default=1, ge=0, le=16)
+    cross_rank: int = Field(default=32, ge=1, le=1024)
+    hidden: list[Annotated[int, Field(ge=1, le=4096)]] = Field(
+        default_factory=lambda: [64, 32], min_length=1, max_length=8
+    )
 
 
 class Training(Table):
     """`[training]`: how the loop learns."""
 
-    seed: NonNegativeInt = 0
-    learning_rate: PositiveFloat = 0.004
-    embedding_rate: PositiveFloat = 0.1
-    batch_size: PositiveInt | None = None
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    learning_rate: float = Field(default=0.004, gt=0, le=10)
+    embedding_rate: float = Field(default=0.1, gt=0, le=10)
+    batch_size: int | None = Field(default=None, ge=1, le=2**20)
     min_period_rows: PositiveInt = 2048
-    sample_rows: PositiveInt = 65_536
+    sample_rows: int = Field(default=65_536, ge=1, le=2**24)

@@ -1,11 +1,26 @@
 """The errors that hedgerank raises on purpose. Each message says where, what, and what to do."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# What can move a terminal's cursor, change its colours, or reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, apart from tabs and newlines."""
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class HedgerankError(Exception):
-    """A fault in what the caller gave. The command line prints it without a traceback."""
+    """A fault in what the caller gave. The command line prints it without a traceback.
+
+    A message may quote any cell, name or path, so its control characters are spelled out.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class ConfigError(HedgerankError, ValueError):

@@ -53,6 +53,8 @@ def read_settings(settings: Settings, what: str) -> tuple[dict[str, Any], str]:
         return tomllib.loads(Path(settings).read_text("utf-8-sig")), os.fspath(settings)
     except OSError as error:
         raise ConfigError(f"{settings}: cannot read the {what}: {error.strerror}.") from None
+    except RecursionError:
+        raise ConfigError(f"{settings}: the {what} nests its values too deeply.") from None
     except ValueError as error:
         raise ConfigError(f"{settings}: the {what} is not valid UTF-8 TOML: {error}.") from None
 
@@ -68,5 +70,5 @@ def _explain(error: ValidationError) -> str:
     elif fault["type"] == "float_type" and isinstance(fault["input"], Mapping):
         cause = 'expected a number. A key with a dot in it needs quotes: "a.b" = 1.'
     else:
-        cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, but found {fault['input']!r}."
+        cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, but found {fault['input']!r:.100}."
     return f"{place}: {cause}" if place else cause

@@ -4,9 +4,11 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hedgerank.core.errors import printable
 from hedgerank.drafting.guesses import Guess, find_roles, guess_columns
 from hedgerank.drafting.profiles import Profile, profile_table
 from hedgerank.io.frames import is_frame
@@ -31,7 +33,18 @@ def draft_config(
     time_format: str | None = None,
     relative_to: Path,
 ) -> str:
-    """Guess a config from a sample of the log. Paths are written relative to a folder."""
+    """Guess a config from a sample of a log, and return it as commented TOML.
+
+    Args:
+        log: Files, globs, folders or frames.
+        users: A table of user attributes.
+        items: A table of item attributes.
+        separator: What stands between fields, if that cannot be detected.
+        columns: The names of the columns of a log that has no header.
+        encoding: The encoding of the text files, if it is not UTF-8.
+        time_format: How times are spelled, in the codes of `strftime`, if that cannot be told.
+        relative_to: The folder that the config will be in. Its paths are relative to that.
+    """
     reading = ReadOptions(
         separator=separator, columns=columns, encoding=encoding, time_format=time_format
     )
@@ -40,14 +53,15 @@ def draft_config(
         "path": _paths(log, relative_to),
         "separator": separator,
         "columns": columns,
+        "encoding": encoding,
+        "time_format": time_format,
     }
     tables = {}
     for role, data in (("user", users), ("item", items)):
         if data is not None:
-            options = _table_options(data, role, sample, separator)
-            tables[role] = profile_table(open_sources(data, **options))
-            path = _paths(data, relative_to)
-            settings[f"{role}s"] = {"path": path, **options} if options else path
+            options = _table_options(data, role, sample, reading)
+            tables[role] = profile_table(open_sources(data, options))
+            settings[f"{role}s"] = _table_setting(_paths(data, relative_to), options)
     guess = guess_columns(sample, tables)
     tasks = _name_tasks(guess)
     sections = [
@@ -57,32 +71,37 @@ def draft_config(
         ],
         _log(guess, settings),
         _features(guess),
+        _live(guess),
         *(_task(name, outcome, unsure=guess.unsure) for name, outcome in tasks.items()),
         _policy(tasks),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def _table_options(
-    data: Any, role: str, log: list[Profile], separator: str | None
-) -> dict[str, Any]:
+def _table_options(data: Any, role: str, log: list[Profile], of_log: ReadOptions) -> ReadOptions:
     """How to read an attribute table. One with no header is taken to begin with the id."""
-    options: dict[str, Any] = {}
-    first = open_sources(data)[0]
-    if separator and first.separator and len(first.columns) == 1:
-        options["separator"] = separator
-        first = open_sources(data, **options)[0]
+    options = replace(of_log, separator=None, columns=None)
+    first = open_sources(data, options)[0]
+    if of_log.separator and first.separator and len(first.columns) == 1:
+        options = replace(options, separator=of_log.separator)
+        first = open_sources(data, options)[0]
     key = find_roles(log, {}).get(role)
     if key and first.separator and looks_like_data(first.columns[:1]):
         others = [f"{role}_column_{place}" for place in range(2, len(first.columns) + 1)]
-        options = {"separator": first.separator, "columns": [key.name, *others]}
+        options = replace(options, separator=first.separator, columns=[key.name, *others])
     return options
+
+
+def _table_setting(path: str | list[str] | None, options: ReadOptions) -> object:
+    own = {"separator": options.separator, "columns": options.columns}
+    own = {key: value for key, value in own.items() if value}
+    return {"path": path, **own} if path and own else path
 
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return printable(json.dumps(value, ensure_ascii=False))
 
 
 def _setting(key: str, value: Any) -> str:
@@ -109,7 +128,11 @@ def _paths(data: Any, folder: Path) -> str | list[str] | None:
 def _log(guess: Guess, settings: dict[str, Any]) -> list[str]:
     lines = ["[log]", *(_setting(key, value) for key, value in settings.items() if value)]
     lines += [_setting(role, column.name) for role, column in guess.roles.items()]
-    if "time" in guess.roles:
+    if time := guess.roles.get("time"):
+        if time.time_format:
+            lines.append(
+                f"{_setting('time_format', time.time_format)}  # as in {time.text.drop_nulls()[0]}"
+            )
         lines.append('timezone = "UTC"  # where days begin, such as "Asia/Shanghai"')
     lines += [
         f'# {role} = ""  # no such column was found'
@@ -134,6 +157,17 @@ def _features(guess: Guess) -> list[str]:
         lines += ["", "# Left out. Add back only what is known before the item is shown."]
         lines += [f"#   {_toml(name)} {_toml(why)[1:-1]}" for name, why in guess.left_out.items()]
     return lines
+
+
+def _live(guess: Guess) -> list[str]:
+    if "time" not in guess.roles or not guess.roles["time"].has_times_of_day:
+        return []
+    return [
+        "# If outcomes will reach the server or `observe` as they happen, uncomment this. Each one",
+        "# then counts `delay` seconds after its row, in training too, and not from the next day.",
+        "# [live]",
+        "# delay = 60",
+    ]
 
 
 def _name_tasks(guess: Guess) -> dict[str, Profile]:

@@ -15,10 +15,13 @@ from hedgerank.core.errors import DataError
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.columns import present
 from hedgerank.io.header import looks_like_data
+from hedgerank.io.limits import MAX_DRAFTED_COLUMNS
 from hedgerank.io.sources import Source
+from hedgerank.io.time_formats import fits_format, short_year_format
 
 _SAMPLE_CELLS = 2_000_000
 _SAMPLE_FILES = 4
+_DATE_NAME = re.compile("time|date|hour|day|^ts$|^dt$", re.IGNORECASE)
 _LIST_WORDS = {"tag", "tags", "genre", "genres", "categories", "keywords", "topics"}
 _CODE_WORDS = {"id", "type", "code", "category", "cat", "onehot", "status", "tab", "zip", "slot"}
 
@@ -28,10 +31,12 @@ class Profile:
     """One column of the sample. `numbers` is None unless every value is a number."""
 
     name: str
+    chunks: list[Chunk]
     text: pl.Series
     numbers: NDArray[np.float64] | None
     is_time: bool
     is_list: bool
+    time_format: str | None = None  # of a time that cannot be read without one
 
     @cached_property
     def words(self) -> list[str]:
@@ -68,6 +73,18 @@ class Profile:
         coded = self.distinct <= 10 or _CODE_WORDS.intersection(self.words)
         return "categorical" if coded and (self.known % 1 == 0).all() else "numeric"
 
+    @cached_property
+    def has_times_of_day(self) -> bool:
+        """Whether the column holds times that are finer than days."""
+        if self.time_format:
+            return "%H" in self.time_format
+        try:
+            times = np.concatenate([chunk.times(self.name, "UTC") for chunk in self.chunks])
+        except DataError:
+            return False
+        # A zone with daylight saving has its midnights at two times of the UTC day.
+        return len(np.unique(times[times != NO_TIME] % 86_400_000)) > 2
+
     def describes(self, key: "Profile") -> bool:
         """Whether the column keeps one value for each id, where chance would have changed it."""
         order = np.argsort(key.codes, kind="stable")
@@ -82,6 +99,13 @@ def profile_table(sources: Sequence[Source]) -> list[Profile]:
     """The columns that the sampled files share, from the first rows of a few of them."""
     picked = sources[:: -(-len(sources) // _SAMPLE_FILES)]
     first = picked[0]
+    structs = {".".join(path[:-1]) for path in first.fields.values()}
+    names = [name for name in (*first.columns, *first.fields) if name not in structs]
+    if len(names) > MAX_DRAFTED_COLUMNS:
+        raise DataError(
+            f"{first.name} has {len(names):,} columns, and `init` drafts from at most "
+            f"{MAX_DRAFTED_COLUMNS:,}. Export fewer, or write the config by hand."
+        )
     if first.separator and sum(looks_like_data([n]) for n in first.columns) * 3 >= len(
         first.columns
     ):
@@ -89,30 +113,38 @@ def profile_table(sources: Sequence[Source]) -> list[Profile]:
             f"{first.name}: its first line looks like data. If it has no header, name its "
             "columns with `columns`."
         )
-    rows = min(100_000, _SAMPLE_CELLS // max(len(first.columns), 1)) // len(picked) + 1
+    rows = min(100_000, _SAMPLE_CELLS // max(len(names), 1)) // len(picked) + 1
     chunks = [chunk for source in picked if (chunk := next(source.chunks(rows=rows), None))]
     if not chunks:
         raise DataError(f"{first.name} has no rows to draft a config from.")
-    shared = [name for name in first.columns if all(source.has(name) for source in sources)]
+    shared = [name for name in names if all(source.has(name) for source in sources)]
     return [_profile(name, chunks) for name in shared]
 
 
 def _profile(name: str, chunks: list[Chunk]) -> Profile:
     text = present(pl.concat([chunk.text(name) for chunk in chunks]))
+    stated = chunks[0].source.options.time_format
+    if stated and stated != "%s" and text.count() and fits_format(text, stated):
+        return Profile(name, chunks, text, None, is_time=True, is_list=False)
     with suppress(DataError):
         numbers = np.concatenate([chunk.numbers(name) for chunk in chunks])
+        if _DATE_NAME.search(name) and (form := short_year_format(pl.Series(numbers))):
+            return Profile(name, chunks, text, None, is_time=True, is_list=False, time_format=form)
         # With commas between fields, "1,2" is more often a list than a decimal.
         if chunks[0].source.separator != "," or not text.str.contains(r"^\d+,\d\d?$").any():
-            return Profile(name, text, numbers, _are_epochs(numbers), is_list=False)
+            return Profile(name, chunks, text, numbers, _are_epochs(numbers), is_list=False)
     with suppress(DataError):
         dated = text.drop_nulls().head(1).str.contains(r"\d.*[-/. ].*[-/. ].*\d").any()
         if dated and (chunks[0].times(name, "UTC") != NO_TIME).any():
-            return Profile(name, text, None, is_time=True, is_list=False)
-    tags = pl.concat([chunk.tags(name) for chunk in chunks])
+            return Profile(name, chunks, text, None, is_time=True, is_list=False)
+    try:
+        tags = pl.concat([chunk.tags(name) for chunk in chunks])
+    except DataError:  # words with spaces between them, which may be tags or prose
+        return Profile(name, chunks, text, None, is_time=False, is_list=False)
     several = (tags.list.len() > 1).sum() > 0.05 * len(tags)
     reused = several and tags.explode().n_unique() < text.n_unique()
     bracketed = text.drop_nulls().str.contains(r"^\[.*\]$").all()
-    return Profile(name, text, None, is_time=False, is_list=bool(reused or bracketed))
+    return Profile(name, chunks, text, None, is_time=False, is_list=bool(reused or bracketed))
 
 
 def _are_epochs(numbers: NDArray[np.float64]) -> bool:

@@ -17,6 +17,7 @@ from hedgerank.core.errors import ConfigError, ModelError
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers' model of that name, in ONNX
 CACHED_TEXTS = 100_000
+MAX_CHARACTERS = 16_384  # far more than any encoder's tokens cover; the rest is not tokenised
 MAX_TOKENS = 128  # for an encoder that states no limit
 
 WEIGHTS = ("onnx/model.onnx", "model.onnx")
@@ -66,6 +67,7 @@ class TextEncoder:
 
     def encode(self, texts: Sequence[str | None]) -> NDArray[np.float32]:
         """A row for each text, which never depends on the other texts."""
+        texts = [text and text[:MAX_CHARACTERS] for text in texts]
         vector: Callable[[str | None], bytes] = self._vector
         if len(texts) > CACHED_TEXTS:  # or early texts might be evicted before they recur
             vector = {text: vector(text) for text in dict.fromkeys(texts)}.__getitem__
@@ -175,7 +177,7 @@ def _fetch(name: str, revision: str | None) -> Path:
         pass
     try:
         folder = Path(snapshot())
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the hub lets its HTTP client's own errors through, as a proxy's
         raise ConfigError(
             f'The text encoder "{name}" is not a folder, and could not be fetched from Hugging '
             f"Face ({str(error).strip()}). Check the name, or download it and give its folder."

@@ -1,7 +1,5 @@
 """Some rows of a source, and their columns as text, numbers, times or tags."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -9,13 +7,13 @@ from numpy.typing import NDArray
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import Keys, keys_of
 from hedgerank.io.columns import Column, present
-from hedgerank.io.expressions import Use, parse_expression
+from hedgerank.io.expressions import Use, columns_needed, parse_expression
+from hedgerank.io.limits import MAX_CELL_BYTES
 from hedgerank.io.numbers import parse_number, to_numbers
-from hedgerank.io.strings import split_tags, to_tags, to_text
-from hedgerank.io.times import NO_TIME, to_times
-
-if TYPE_CHECKING:
-    from hedgerank.io.sources import Source
+from hedgerank.io.strings import longest_text, to_text
+from hedgerank.io.tables import RawTable
+from hedgerank.io.tags import split_tags, to_tags
+from hedgerank.io.times import NO_TIME, holds_dates, holds_epochs, to_times
 
 __all__ = ["NEW", "NO_TIME", "Chunk", "parse_number", "split_tags"]
 
@@ -26,7 +24,7 @@ _ROUNDED = r"^\d\.\d{1,9}[eE]\+(1[1-9]|[2-9]\d)$"
 class Chunk:
     """`frame` holds the columns as the source has them: verbatim text, if it is a CSV file."""
 
-    def __init__(self, frame: pl.DataFrame, source: "Source", places: NDArray[np.int64]) -> None:
+    def __init__(self, frame: pl.DataFrame, source: RawTable, places: NDArray[np.int64]) -> None:
         self.frame = frame
         self.source = source
         self._places = places
@@ -36,7 +34,7 @@ class Chunk:
 
     def has(self, name: str) -> bool:
         """Whether the source has this column, and it was read."""
-        found = self.source.find(name)
+        found = self.source.holder(name)
         return found is not None and found in self.frame
 
     def where(self, row: int) -> str:
@@ -56,7 +54,7 @@ class Chunk:
 
     def tags(self, name: str) -> pl.Series:
         """A list of texts for each row, empty where the value is missing."""
-        return to_tags(self._column(name).values)
+        return to_tags(self._column(name))
 
     def times(self, name: str, timezone: str) -> NDArray[np.int64]:
         """Epoch milliseconds, `NO_TIME` where missing. A time with no zone is in `timezone`."""
@@ -64,15 +62,36 @@ class Chunk:
 
     def numbers(self, name_or_expression: str, purpose: str = "") -> NDArray[np.float64]:
         """A column, or else a SQL expression over columns, with NaN for missing."""
-        if self.source.needs(name_or_expression) == [name_or_expression]:
+        if columns_needed(name_or_expression, self.source.has) == [name_or_expression]:
             return to_numbers(self._column(name_or_expression, purpose))
-        expression = parse_expression(name_or_expression)
-        return expression.evaluate(lambda name, use: self._input(name, use, purpose), len(self))
+        return self._evaluate(name_or_expression, purpose, spread_missing=True)
 
-    def _input(self, name: str, use: Use, purpose: str) -> pl.Series:
-        column = self._column(name, purpose)
+    def satisfies(self, condition: str, purpose: str = "") -> NDArray[np.bool_]:
+        """Which rows a SQL condition is true for, as in a WHERE clause."""
+        values = self._evaluate(condition, purpose, spread_missing=False)
+        return (values != 0) & ~np.isnan(values)
+
+    def _evaluate(self, text: str, purpose: str, *, spread_missing: bool) -> NDArray[np.float64]:
+        expression = parse_expression(text)
+        columns = {name: self._column(name, purpose) for name, _ in expression.inputs}
+        # In `bought_at - shown_at < 3600`, only the values tell that these are times. Epoch
+        # numbers beside them are times too, so that all are in seconds.
+        numbers = [name for name, use in expression.inputs if use == "number"]
+        times = {name for name in numbers if holds_dates(columns[name])}
+        times |= {name for name in numbers if times and holds_epochs(columns[name])}
+
+        def read(name: str, use: Use) -> pl.Series:
+            return self._input(columns[name], "time" if use == "number" and name in times else use)
+
+        zone = self.source.options.timezone
+        return expression.evaluate(read, len(self), timezone=zone, spread_missing=spread_missing)
+
+    def _input(self, column: Column, use: Use) -> pl.Series:
         if use == "number":
             return pl.Series(to_numbers(column), nan_to_null=True)
+        if use == "time":
+            times = to_times(column, self.source.options.timezone)
+            return pl.Series(np.where(times == NO_TIME, np.nan, times / 1000), nan_to_null=True)
         text = to_text(column.values)
         if use == "text":
             return text
@@ -80,9 +99,8 @@ class Chunk:
         return text.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
 
     def _column(self, name: str, purpose: str = "") -> Column:
-        self.source.require(name, purpose)
-        found = self.source.find(name) or name
-        values = self.frame.get_column(found)
+        found = self.source.require(name, purpose)
+        values = self.source.values(self.frame, found)
         for twin in self.source.twins(found):
             differs = values.ne_missing(self.frame.get_column(twin))
             if differs.any():
@@ -90,7 +108,16 @@ class Chunk:
                     f'{self.where(differs.arg_true()[0])}: two columns are named "{found}", and '
                     "they differ here. Rename or remove one."
                 )
-        return Column(values, self.source, self.where, purpose)
+        column = Column(values, self.source, self.where, purpose)
+        _check_size(column)
+        return column
+
+
+def _check_size(column: Column) -> None:
+    sizes = longest_text(column.values.alias(""))
+    if sizes is not None and (row := sizes.arg_max()) is not None and sizes[row] > MAX_CELL_BYTES:
+        limit = f"values within the limit of {MAX_CELL_BYTES >> 20} MB"
+        raise column.fault(row, limit, "Shorten it, or leave it blank.")
 
 
 def _check_digits(column: Column) -> None:

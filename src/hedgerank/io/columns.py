@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import polars as pl
 
 from hedgerank.core.errors import DataError
-
-if TYPE_CHECKING:
-    from hedgerank.io.sources import Source
+from hedgerank.core.missing import MISSING_NUMBERS
+from hedgerank.io.tables import RawTable
 
 T = TypeVar("T")
-
-MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-")
 
 
 @dataclass(frozen=True)
@@ -21,7 +18,7 @@ class Column:
     """`where` names the place of a row, and `purpose` what the column is read for."""
 
     values: pl.Series
-    source: "Source"
+    source: RawTable
     where: Callable[[int], str]
     purpose: str = ""
 
@@ -39,18 +36,18 @@ class Column:
     def decided(self, question: str, decide: Callable[[], T]) -> T:
         """The answer to a question about how the column is spelled, settled once for the source."""
         key = (self.values.name, question)
-        if key not in self.source.decisions:
-            self.source.decisions[key] = decide()
-        return self.source.decisions[key]
+        if key not in self.source.spellings:
+            self.source.spellings[key] = decide()
+        return self.source.spellings[key]
 
     def everywhere(self) -> Iterator[pl.Series]:
         """These values, then the whole column from its top, for as long as the caller looks."""
         yield self.values
         for frame in self.source.frames([self.values.name]):
-            yield frame[self.values.name]
+            yield self.source.values(frame, self.values.name)
 
 
 def present(text: pl.Series) -> pl.Series:
     """Trimmed text, with null for each way of writing "missing"."""
     text = text.str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    return text.set(text.str.to_lowercase().is_in(MISSING_NUMBERS).fill_null(False), None)

@@ -34,7 +34,7 @@ def read_iso(text: pl.Series) -> tuple[pl.Series, bool] | None:
 def read_dates(column: Column, text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """What the clock showed, and its offset from UTC if that is given, both in milliseconds."""
     parts = _parts(text)
-    open_order = parts.select(_order_is_open()).to_series()
+    open_order = parts.select(_order_is_open() & (_number("a") != _number("b"))).to_series()
     day_first = False
     if open_order.any():
         day_first = column.decided(
@@ -77,15 +77,17 @@ def _day_first(column: Column, row: int) -> bool:
         row,
         "a time",
         "That is ambiguous: no date in the column tells whether the day or the month comes first. "
-        "Write dates as 2022-04-25.",
+        'Write dates as 2022-04-25, or give `time_format`, such as "%d/%m/%Y %H:%M".',
     )
 
 
 def _clock(day_first: bool) -> pl.Expr:
     year_first = pl.col("a").str.contains(r"^\d{4}$")
     month_first = _number("a").is_null() | (_order_is_open() & (not day_first))
-    year = pl.when(year_first).then(_number("a")).otherwise(_number("c"))
-    year = pl.when(year < 69).then(year + 2000).when(year < 100).then(year + 1900).otherwise(year)
+    digits = pl.when(year_first).then("a").otherwise("c")
+    year = digits.cast(pl.Int64, strict=False)
+    century = pl.when(digits.str.len_bytes() > 2).then(0).when(year < 69).then(2000).otherwise(1900)
+    year = (century + year).cast(pl.String).str.zfill(4)
     month = pl.when(month_first).then(_month("a")).otherwise(_month("b"))
     day = pl.when(year_first).then("c").when(month_first).then("b").otherwise("a")
     date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)

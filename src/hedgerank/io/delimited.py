@@ -1,124 +1,190 @@
-"""CSV, TSV and other text tables, read block by block with every column as text."""
+"""CSV, TSV and other text tables, parsed by Arrow with every column as text."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from hedgerank.core.errors import ConfigError, DataError
-from hedgerank.io.csv_records import Records, split_records
-from hedgerank.io.files import decode, line_blocks
+from hedgerank.core.errors import DataError
 from hedgerank.io.formulas import unguard
 from hedgerank.io.header import STAND_IN, find_layout
-from hedgerank.io.readers import Part
+from hedgerank.io.limits import MAX_LINE_BYTES
+from hedgerank.io.lines import LineBlock, line_blocks
+from hedgerank.io.options import ReadOptions
+from hedgerank.io.quoting import split_records, with_standard_quotes
+from hedgerank.io.readers import EmptyFileError, Part
 
-_LONGEST_RECORD = 1 << 24
 _TOTALS = (b"total", b"totals", b"grand total", b"sum")
 
 
 class DelimitedReader:
-    """A text table, plain or gzipped. `head` is the text of its first lines."""
+    """A text table. `head` is the text of its first lines.
+
+    Arrow is handed one block of lines at a time, because its streaming reader does not say which
+    line a row came from. Only a block that is more than one row to a line is looked at row by row.
+    """
 
     unit = "line"
 
-    def __init__(
-        self, path: Path, head: str, *, separator: str | None, columns: Sequence[str] | None
-    ) -> None:
-        separator = "\t" if separator == r"\t" else separator
-        if separator and set(separator) & set('"\r\n'):
-            raise ConfigError(f"The separator {separator!r} cannot hold a quote or a line break.")
-        layout = find_layout(head, separator, columns)
+    def __init__(self, path: Path, head: str, options: ReadOptions) -> None:
+        separator = "\t" if options.separator == r"\t" else options.separator
+        layout = find_layout(head, separator, options.columns)
         if layout is None:
-            raise DataError(f"{path} is empty. It needs a header and rows.")
-        self._path, self._skip = path, layout.skip
+            raise EmptyFileError(f"{path} is empty. It needs a header and rows.")
+        self._path, self._encoding, self._skip = path, options.encoding, layout.skip
         self.separator = layout.separator
         self._mark = (self.separator if len(self.separator.encode()) == 1 else STAND_IN).encode()
-        self.columns, self.repeated = _distinct(layout.names)
+        self._filler = b' \t\n"' + self._mark  # all that a blank row holds
+        self._columns, self.repeated = _distinct(layout.names)
+        self.schema: Mapping[str, pl.DataType] = dict.fromkeys(self._columns, pl.String())
+        # Files that were joined end to end repeat the header.
+        header = self._marked(head.split("\n")[self._skip - 1].encode()) if self._skip else b""
+        self._header = header + b"\n" if self._mark in header else None
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
-        line, rest, header, last = 1, b"", b"", (0, b"")
-        for block, progress in line_blocks(self._path):
-            if self._mark != self.separator.encode():
-                block = block.replace(self.separator.encode(), self._mark)
-            while block and line <= self._skip:
-                header, _, block = block.partition(b"\n")
-                line += 1
-            records = split_records(rest + block, self._mark)
-            if self._mark in header:  # files joined end to end repeat it
-                records.blank[records.equal_to(header + b"\n")] = True
-            if not records.blank.all():
-                self._check_widths(records, line)
-                frame, places = self._parse(records, names, line), line + records.lines[:-1]
-                if records.blank.any():
-                    frame, places = frame.filter(~records.blank), places[~records.blank]
-                last = int(places[-1]), records[np.flatnonzero(~records.blank)[-1]]
-                yield Part(frame, places, progress)
-            line, rest = line + int(records.lines[-1]), records.data[records.bounds[-1] :]
-            if len(rest) > _LONGEST_RECORD:
+        last = None
+        for block in self._blocks():
+            if block.data:
+                part = self._one_row_a_line(block, names) or self._row_by_row(block, names)
+                if len(part.places):
+                    last = block, int(part.places[-1])
+                    yield part
+        if last:
+            self._check_not_total(*last)
+
+    def _marked(self, data: bytes) -> bytes:
+        """The data with a separator of one byte, as Arrow needs it."""
+        separator = self.separator.encode()
+        return data if separator == self._mark else data.replace(separator, self._mark)
+
+    def _blocks(self) -> Iterator[LineBlock]:
+        """The lines below the header, with standard quotes, in blocks that end where a row does."""
+        held = b""  # the lines of a row whose quoted field goes on in the next block
+        for data, first, lines, progress in line_blocks(self._path, self._encoding):
+            if (skip := min(self._skip + 1 - first, lines)) > 0:
+                data, first, lines = data.split(b"\n", skip)[-1], first + skip, lines - skip
+            carried = held.count(b"\n")
+            data, first, lines = held + self._marked(data), first - carried, lines + carried
+            held = b""
+            if b'"' in data:
+                standard, end = with_standard_quotes(data, self._mark)
+                if open_lines := standard.count(b"\n", end):
+                    held = b"\n".join(data.rsplit(b"\n", open_lines + 1)[-open_lines - 1 :])
+                data, lines = standard[:end], lines - open_lines
+            yield LineBlock(data, first, lines, progress)
+            if len(held) > MAX_LINE_BYTES:
                 break
-        if rest:
+        if held:
             raise DataError(
-                f"{self._path}, line {line}: a quote opens here and never closes. Close it, or "
-                "copy the file again if it was cut short."
+                f"{self._path}, line {first + lines}: a quote opens here and does not close within "
+                f"the file or the limit of {MAX_LINE_BYTES >> 20} MB. Close it, or copy the file "
+                "again if it was cut short."
             )
 
-        self._check_not_total(*last)
-
-    def _check_not_total(self, line: int, record: bytes) -> None:
-        cells = [cell.strip(b'" \r\n').lower() for cell in record.split(self._mark)]
-        if cells[0].rstrip(b":") in _TOTALS and b"" in cells:
-            raise DataError(f"{self._path}, line {line}: this is a row of totals. Remove it.")
-
-    def _check_widths(self, records: Records, line: int) -> None:
-        width = len(self.columns)
-        odd: NDArray[np.intp] = np.flatnonzero((records.fields != width) & ~records.blank)
-        for index, fields in zip(odd.tolist(), records.fields[odd].tolist(), strict=True):
-            spare = self._mark * (fields - width)
-            if spare and records[index].rstrip(b" \r\n").endswith(spare):
-                continue
-            remedy = (
-                f"Put quotes around values that hold {self.separator!r}."
-                if spare
-                else "Complete the row or remove it."
-            )
-            if not self._skip and (records.fields[~records.blank] == fields).all():
-                remedy = "Give `columns` one name for each field, or give the file a header."
-            raise DataError(
-                f"{self._path}, line {line + records.lines[index]}: found {fields} "
-                f"field{'s' * (fields != 1)}, but {'the header' if self._skip else '`columns`'} "
-                f"names {width}. {remedy}"
-            )
-
-    def _parse(self, records: Records, names: list[str], line: int) -> pl.DataFrame:
-        # A header of our own fixes the width, and keeps Polars from sniffing the first bytes.
-        header = self._mark.join(b"c%d" % place for place in range(len(self.columns)))
-        data = b"".join((header, b"\n", memoryview(records.data)[: records.bounds[-1]]))
-        wanted = set(names)
-        places = [place for place, name in enumerate(self.columns) if name in wanted]
+    def _one_row_a_line(self, block: LineBlock, names: list[str]) -> Part | None:
+        """The rows of the block, if each line is one row of data with the right width."""
         try:
-            frame = pl.read_csv(
-                data,
-                separator=self._mark.decode(),
-                columns=places,
-                infer_schema=False,
-                truncate_ragged_lines=True,
-            )
-        except pl.exceptions.PolarsError as error:
-            decode(records.data, self._path, line)
-            cause = str(error).partition("\n")[0]
-            raise DataError(f"{self._path}, from line {line}: not valid CSV ({cause}).") from None
-        if frame.height != len(records.blank):
-            raise DataError(f"{self._path}, from line {line}: not valid CSV. Check its quotes.")
+            frame = self._parse(block.data, names)
+        except ValueError:  # Arrow met a row of another width
+            return None
+        if frame.height != block.lines or self._may_hold_no_data(frame):
+            return None
+        return Part(frame, block.first_line + np.arange(block.lines), block.progress)
+
+    def _may_hold_no_data(self, frame: pl.DataFrame) -> bool:
+        """Whether some row might be blank, or the header again."""
+        suspect = pl.repeat(True, frame.height, eager=True)
+        for column in frame:
+            blank = column < "!"  # empty, or starting with white space
+            named = column == self.repeated.get(column.name, column.name)
+            suspect &= (blank | named).fill_null(True)
+            if not suspect.any():
+                return False
+        return True
+
+    def _row_by_row(self, block: LineBlock, names: list[str]) -> Part:
+        """The rows of the block, less blank ones, repeated headers and spare empty fields."""
+        records, places, line = [], [], block.first_line
+        for record in split_records(block.data):
+            if record.strip(self._filler) and record != self._header:
+                records.append(record)
+                places.append(line)
+            line += record.count(b"\n")
+        widths: dict[int, int] = {}  # of the records whose width is not the header's
+
+        def note_width(row: Any) -> str:
+            widths[row.number - 1] = row.actual_columns
+            return "skip"
+
+        frame = self._parse(b"".join(records), names, note_width) if records else pl.DataFrame()
+        for index, width in widths.items():
+            record, spare = records[index].rstrip(b" \n"), self._mark * (width - len(self._columns))
+            if not spare or not record.endswith(spare):
+                everywhere = Counter(widths.values())[width] == len(records)
+                raise self._wrong_width(places[index], width, everywhere=everywhere)
+            records[index] = record.removesuffix(spare) + b"\n"
+        if widths:
+            frame = self._parse(b"".join(records), names)
+        return Part(frame, np.array(places, np.int64), block.progress)
+
+    def _parse(
+        self, data: bytes, names: list[str], on_wrong_width: Callable[[Any], str] | None = None
+    ) -> pl.DataFrame:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(
+                column_names=self._columns, block_size=len(data) + 1, use_threads=False
+            ),
+            csv.ParseOptions(
+                delimiter=self._mark.decode(),
+                newlines_in_values=True,
+                quote_char='"' if b'"' in data else False,
+                invalid_row_handler=on_wrong_width,
+            ),
+            csv.ConvertOptions(
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+                check_utf8=False,  # the block has been decoded once already
+            ),
+        )
+        frame = pl.DataFrame(table)
         if self._mark != self.separator.encode() and b'"' in data:
             frame = frame.select(pl.all().str.replace_all(STAND_IN, self.separator, literal=True))
         if b"'" in data and re.search(rb"'\s*[=+\-@]", data):
-            frame = frame.select(unguard(pl.col(name)).alias(name) for name in frame.columns)
-        frame.columns = [self.columns[place] for place in places]
+            frame = frame.select(unguard(pl.nth(i)).alias(name) for i, name in enumerate(names))
         return frame
+
+    def _wrong_width(self, line: int, width: int, *, everywhere: bool) -> DataError:
+        if everywhere and not self._skip:
+            remedy = "Give `columns` one name for each field, or give the file a header."
+        elif width > len(self._columns):
+            remedy = (
+                f"Put quotes around values that hold {self.separator!r}, and write a quote inside "
+                "them twice."
+            )
+        else:
+            remedy = "Complete the row or remove it."
+        return DataError(
+            f"{self._path}, line {line}: found {width} field{'s' * (width != 1)}, but "
+            f"{'the header' if self._skip else '`columns`'} names {len(self._columns)}. {remedy}"
+        )
+
+    def _check_not_total(self, block: LineBlock, line: int) -> None:
+        below = block.first_line + block.lines - line
+        record = block.data.rsplit(b"\n", below + 1)[-below - 1]
+        cells = [cell.strip(b'" ').lower() for cell in record.split(self._mark)]
+        if cells[0].rstrip(b":") in _TOTALS and b"" in cells:
+            raise DataError(f"{self._path}, line {line}: this is a row of totals. Remove it.")
 
 
 def _distinct(names: list[str]) -> tuple[list[str], dict[str, str]]:

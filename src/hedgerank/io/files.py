@@ -1,18 +1,19 @@
-"""Finding the files that a path names, and reading their bytes in blocks of whole lines."""
+"""Finding the files that a path names."""
 
-import codecs
 import glob
-import gzip
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
 from hedgerank.core.errors import DataError
 
-BLOCK_BYTES = 1 << 22
 _NOT_DATA = re.compile(r"^[._]|^~\$|^(readme|licen[cs]e)\b|\.(crc|md|toml)$", re.IGNORECASE)
+_TABLE_FORMATS = (  # the name, what marks a table's folder, and the Polars function that reads it
+    ("Delta Lake", "_delta_log", "scan_delta"),
+    ("Iceberg", "metadata/*.metadata.json", "scan_iceberg"),
+    ("Hudi", ".hoodie", None),
+)
 
 
 def find_files(pattern: Path) -> dict[Path, dict[str, str | None]]:
@@ -41,7 +42,20 @@ def find_files(pattern: Path) -> dict[Path, dict[str, str | None]]:
     }
     if not files:
         raise DataError(f"{pattern} holds no data files. Name CSV, Parquet or JSON Lines files.")
+    _refuse_table_formats(files)
     return files
+
+
+def _refuse_table_formats(files: Iterable[Path]) -> None:
+    """Such a table keeps the files of its older versions, so reading them all repeats rows."""
+    for folder in sorted({parent for file in files for parent in file.absolute().parents}):
+        for name, marker, reader in _TABLE_FORMATS:
+            if any(folder.glob(marker)):
+                frame = f", or pass polars.{reader}(…) from Python" if reader else ""
+                raise DataError(
+                    f"{folder} is a table in the {name} format, whose folder also holds rows that "
+                    f"were deleted or replaced. Export its current rows to Parquet{frame}."
+                )
 
 
 def _partitions(file: Path) -> dict[str, str | None]:
@@ -50,56 +64,3 @@ def _partitions(file: Path) -> dict[str, str | None]:
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
-
-
-def magic(path: Path) -> bytes:
-    """The first four bytes of a file, which tell its format."""
-    try:
-        with path.open("rb") as file:
-            return file.read(4)
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def line_blocks(path: Path, size: int | None = None) -> Iterator[tuple[bytes, float]]:
-    """Blocks that end in a newline, each with the share of the file read so far."""
-    size = size or BLOCK_BYTES
-    try:
-        with path.open("rb") as raw:
-            total = max(path.stat().st_size, 1)
-            stream = gzip.GzipFile(fileobj=raw) if magic(path)[:2] == b"\x1f\x8b" else raw
-            data = stream.read(size).removeprefix(codecs.BOM_UTF8)
-            if b"\0" in data:
-                raise not_utf8(path)
-            returns_only = b"\n" not in data and b"\r" in data[:-1]
-            rest = b""
-            while data:
-                if returns_only:
-                    data = data.replace(b"\r", b"\n")
-                if cut := data.rfind(b"\n") + 1:
-                    yield b"".join((rest, memoryview(data)[:cut])), raw.tell() / total
-                    rest = b""
-                rest += data[cut:]
-                data = stream.read(size)
-            if rest:
-                yield rest + b"\n", 1.0
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise DataError(f"{path} is a truncated or damaged gzip file. Copy it again.") from None
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def decode(block: bytes, path: Path, first_line: int = 1) -> str:
-    """The text of a block that begins at `first_line` of the file."""
-    try:
-        return block.decode()
-    except UnicodeDecodeError as error:
-        line = first_line + block.count(b"\n", 0, error.start)
-        raise not_utf8(f"{path}, line {line}") from None
-
-
-def not_utf8(where: object) -> DataError:
-    """The error for bytes that are no text."""
-    return DataError(
-        f"{where}: this is not UTF-8 text. Save the file as CSV in UTF-8, Parquet or JSON Lines."
-    )

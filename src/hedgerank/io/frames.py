@@ -2,12 +2,19 @@
 
 import json
 import sys
+import uuid
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from hedgerank.core.errors import DataError
+
+_RARE_TYPES = (  # of Arrow, by the start of their names
+    *("decimal256", "month_day_nano", "run_end_encoded"),
+    *("sparse_union", "dense_union", "list_view", "large_list_view"),
+)
 
 
 def is_frame(value: object) -> bool:
@@ -33,9 +40,9 @@ def to_polars(frame: Any) -> pl.DataFrame:
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise DataError(f'The data frame has two columns named "{twice}". Drop or rename one.')
-    if not pandas:
-        return pl.DataFrame(frame)
-    return pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()])
+    if pandas:
+        return pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()])
+    return pl.DataFrame([_from_arrow(*each) for each in zip(names, frame.columns, strict=True)])
 
 
 def like(result: pl.DataFrame, original: Any, *, keep_index: bool = True) -> Any:
@@ -87,6 +94,11 @@ def _common(first: Any, second: Any, long: bool) -> pl.DataType:
         return second if first == pl.Null else first
     if isinstance(first, pl.List) and isinstance(second, pl.List):
         return pl.List(_common(first.inner, second.inner, long=True))
+    if isinstance(first, pl.Struct) and isinstance(second, pl.Struct):
+        fields = dict(first.to_schema())
+        for name, dtype in second.to_schema().items():
+            fields[name] = _common(fields.get(name, dtype), dtype, long)
+        return pl.Struct(fields)
     if first.is_integer() and second.is_integer():
         return pl.String() if long and {first, second} & {pl.UInt64, pl.Int128} else pl.Int64()
     floats = first.is_float() and second.is_float()
@@ -100,15 +112,40 @@ def _is(value: object, module: str, kind: str) -> bool:
 
 
 def _from_pandas(name: str, column: Any) -> pl.Series:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return pl.Series(name, column.to_numpy(), nan_to_null=True)
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
+        values = column.to_numpy().astype(dtype.newbyteorder("="), copy=False)
+        return pl.Series(name, values, nan_to_null=True)
     import pyarrow as pa
 
-    try:
-        return pl.Series(name, pa.array(column, from_pandas=True))
-    except (pa.ArrowException, OverflowError, TypeError, pl.exceptions.PolarsError):
-        values = zip(column.tolist(), column.isna().tolist(), strict=True)
-        return pl.Series(name, [None if gap else _spell(v) for v, gap in values], pl.String)
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        if _polars_holds((array := pa.array(column, from_pandas=True)).type):
+            return pl.Series(name, array)
+    if dtype == "category":  # such as the intervals of `pandas.qcut`
+        texts = pl.Series(name, [*map(_spell, dtype.categories), None], pl.String)
+        return texts.gather(column.cat.codes.to_numpy(np.int64))
+    values = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return pl.Series(name, [None if gap else _spell(v) for v, gap in values], pl.String)
+
+
+def _from_arrow(name: str, column: Any) -> pl.Series:
+    if _polars_holds(column.type):
+        return pl.Series(name, column)
+    values = column.to_pylist()
+    return pl.Series(
+        name, [value if value is None else _spell(value) for value in values], pl.String
+    )
+
+
+def _polars_holds(dtype: Any) -> bool:
+    """Whether Polars has a plain equivalent of an Arrow type. It crashes on some of the others."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(dtype):
+        return _polars_holds(dtype.value_type)
+    if isinstance(dtype, pa.BaseExtensionType) or str(dtype).startswith(_RARE_TYPES):
+        return False
+    return all(_polars_holds(dtype.field(i).type) for i in range(dtype.num_fields))
 
 
 def _spell(value: object) -> str:
@@ -119,4 +156,6 @@ def _spell(value: object) -> str:
         isinstance(value, float | np.floating) and value.is_integer()
     ):
         return str(int(value))
-    return str(value)
+    if isinstance(value, uuid.UUID):
+        return value.hex  # as it comes from Parquet
+    return str(value).encode(errors="replace").decode()

@@ -29,10 +29,7 @@ class _Row(NamedTuple):
     cells: list[str]
     start: int
     end: int
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    filled: int  # how many cells are not blank
 
 
 def find_layout(head: str, separator: str | None, columns: Sequence[str] | None) -> Header | None:
@@ -84,8 +81,8 @@ def _rows(head: str, separator: str) -> list[_Row]:
     rows, start = [], 0
     try:
         for cells in islice(reader, 200):
-            if "".join(cells).strip():
-                rows.append(_Row(cells, start, reader.line_num))
+            if filled := sum(map(bool, map(str.strip, cells))):
+                rows.append(_Row(cells, start, reader.line_num, filled))
             start = reader.line_num
     except csv.Error:
         pass  # a field beyond the module's size limit: the rows above it are enough

@@ -9,11 +9,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
-from hedgerank.io.columns import MISSING, Column
+from hedgerank.core.missing import MISSING_NUMBERS
+from hedgerank.io.columns import Column
 from hedgerank.io.strings import as_written
 
 _WORDS = {
-    **dict.fromkeys(MISSING, math.nan),
+    **dict.fromkeys(MISSING_NUMBERS, math.nan),
     **dict.fromkeys(("true", "t", "yes", "y"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n"), 0.0),
 }
@@ -41,13 +42,13 @@ def to_numbers(column: Column) -> NDArray[np.float64]:
         return _array(values)
     text = as_written(values)
     key = (values.name, "decimal mark")
-    if key not in column.source.decisions:
+    if key not in column.source.spellings:
         whole = text.cast(pl.Int64, strict=False)
         if whole.null_count() == text.null_count():
             return _array(whole)
         if text.str.contains_any([".", ","]).any():
-            column.source.decisions[key] = _decimal_mark(column)
-    mark = column.source.decisions.get(key, ".")
+            column.source.spellings[key] = _decimal_mark(column)
+    mark = column.source.spellings.get(key, ".")
     numbers = text.cast(pl.Float64, strict=False)
     if mark == "." and numbers.null_count() == text.null_count():
         return _array(numbers)
@@ -117,7 +118,9 @@ def _decimal_mark(column: Column) -> str | None:
 
 def _all_numbers(text: pl.Series) -> bool:
     text = _tidy(text.drop_nulls())
-    return any((text.str.contains(f) | text.is_in(MISSING)).all() for f in _SPELLINGS.values())
+    return any(
+        (text.str.contains(f) | text.is_in(MISSING_NUMBERS)).all() for f in _SPELLINGS.values()
+    )
 
 
 def _marks_shown(columns: Iterable[pl.Series]) -> list[str]:

@@ -16,6 +16,7 @@ class ReadOptions:
         columns: The names of the columns of a text table that has no header.
         encoding: The encoding of text files, by Python's name for it. None stands for UTF-8.
         time_format: How times are spelled, in the codes of `strftime`. None detects it.
+        timezone: The zone of a time that names none, where an expression reads one.
         where: A SQL condition. Rows for which it is false or missing are left out.
     """
 
@@ -23,6 +24,7 @@ class ReadOptions:
     columns: Sequence[str] | None = None
     encoding: str | None = None
     time_format: str | None = None
+    timezone: str = "UTC"
     where: str | None = None
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """What a format must offer to be read, and the two formats that carry their own types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -9,6 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
+
+
+class EmptyFileError(DataError):
+    """A file holds nothing, not even a header."""
 
 
 class Part(NamedTuple):
@@ -22,7 +26,7 @@ class Part(NamedTuple):
 class Reader(Protocol):
     """One file or frame. `unit` is what its places count: lines or rows."""
 
-    columns: list[str]
+    schema: Mapping[str, pl.DataType]
     unit: str
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
@@ -37,8 +41,7 @@ class FrameReader:
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame
         self._height = frame.height if isinstance(frame, pl.DataFrame) else None
-        eager = isinstance(frame, pl.DataFrame)
-        self.columns = frame.columns if eager else frame.collect_schema().names()
+        self.schema: Mapping[str, pl.DataType] = frame.collect_schema()
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
         done = 0
@@ -50,7 +53,7 @@ class FrameReader:
     def _batches(self, names: list[str], rows: int) -> Iterator[pl.DataFrame]:
         frame = self._frame
         if isinstance(frame, pl.DataFrame):
-            yield frame if names == self.columns else pl.DataFrame([frame[name] for name in names])
+            yield frame if names == frame.columns else pl.DataFrame([frame[name] for name in names])
         else:
             yield from frame.select(pl.selectors.by_name(names)).collect_batches(chunk_size=rows)
 

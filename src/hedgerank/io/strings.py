@@ -1,15 +1,7 @@
-"""Any column as text or as lists of tags."""
-
-import json
-import re
+"""Any column as text."""
 
 import numpy as np
 import polars as pl
-
-_BRACKETED = r"^\[[\s\S]*\]$|^\{[\s\S]*\}$"
-_LISTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,|;\s][^,|;]*"""
-_QUOTED = r"""^"[\s\S]*"$|^'[\s\S]*'$"""
-_NO_TAG = ("", "NA", "N/A", "#N/A", "NULL", "null", "None", "nan", "NaN", "\\N")
 
 
 def to_text(values: pl.Series) -> pl.Series:
@@ -60,48 +52,12 @@ def _float_text(values: pl.Series) -> pl.Series:
     return digits.zip_with(pl.Series(whole), values.fill_nan(None).cast(pl.String))
 
 
-def to_tags(values: pl.Series) -> pl.Series:
-    """A list of tags for each row; a missing value has none."""
-    if isinstance(values.dtype, pl.Array):
-        values = values.arr.to_list()
-    if isinstance(values.dtype, pl.List):
-        lists = values.fill_null([])
-        flat = to_text(lists.filter(lists.list.len() > 0).explode())
-        return _regroup(flat, lists.list.len()).alias(values.name)
-    text = to_text(values).fill_null("")
-    bracketed = text.str.contains(_BRACKETED)
-    lists = text.str.extract_all(r"[^,|;\s](?:[^,|;]*[^,|;\s])?")
-    if bracketed.any():
-        unique = text.filter(bracketed).unique()
-        split = pl.Series([split_tags(each) for each in unique], dtype=pl.List(pl.String))
-        listed = text.replace_strict(unique, split, default=None, return_dtype=split.dtype)
-        lists = listed.zip_with(bracketed, lists)
-    return lists.list.filter(~pl.element().is_in(_NO_TAG)).alias(values.name)
-
-
-def _regroup(flat: pl.Series, lengths: pl.Series) -> pl.Series:
-    owners = np.repeat(np.arange(len(lengths)), lengths.to_numpy())
-    tags = pl.DataFrame({"row": owners, "tag": flat}).filter(~pl.col("tag").is_in(_NO_TAG))
-    groups = tags.set_sorted("row").group_by("row", maintain_order=True).agg("tag")
-    places = np.full(len(lengths), len(groups))
-    places[groups["row"].to_numpy()] = np.arange(len(groups))
-    return pl.concat([groups["tag"], pl.Series([[]], dtype=pl.List(pl.String))]).gather(places)
-
-
-def split_tags(text: str) -> list[str]:
-    """The tags of one value: parted by ``,``, ``|`` or ``;``, or written as a JSON/Python list."""
-    text = text.strip()
-    if re.match(_BRACKETED, text):
-        tags = [_unquote(tag.strip()) for tag in re.findall(_LISTED, text[1:-1])]
-    else:
-        tags = re.split(r"[,|;]", text)
-    return [tag for tag in map(str.strip, tags) if tag not in _NO_TAG]
-
-
-def _unquote(tag: str) -> str:
-    if not re.match(_QUOTED, tag):
-        return tag
-    try:
-        return json.loads(tag)
-    except ValueError:
-        return re.sub(r"\\(['\\])", r"\1", tag[1:-1])
+def longest_text(values: pl.Series) -> pl.Series | None:
+    """The bytes of each value, or of the longest in each list; None for a type of fixed size."""
+    if isinstance(values.dtype, pl.List) and values.dtype.inner == pl.String:
+        return values.list.eval(pl.element().str.len_bytes()).list.max()
+    if values.dtype == pl.Binary:
+        return values.bin.size()
+    if values.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Object):
+        return as_written(values).str.len_bytes()
+    return None

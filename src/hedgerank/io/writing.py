@@ -11,8 +11,6 @@ from typing import IO, Any
 import polars as pl
 
 from hedgerank.core.errors import ConfigError, DataError
-from hedgerank.io.csv_records import split_records
-from hedgerank.io.files import line_blocks
 from hedgerank.io.formulas import guard, may_run
 from hedgerank.io.frames import SharedSchema
 from hedgerank.io.strings import as_written
@@ -84,7 +82,7 @@ def _write_csv(chunks: Iterable[pl.DataFrame], path: Path, *, separator: str) ->
     for chunk in chunks:
         if new := [name for name in chunk.columns if name not in names]:
             names += new
-            _start_csv(path, names, separator)
+            _start_csv(path, names, separator, added=len(new))
         cells = [
             _cells(chunk[name]) if name in chunk else pl.repeat(None, len(chunk), eager=True)
             for name in names
@@ -94,18 +92,20 @@ def _write_csv(chunks: Iterable[pl.DataFrame], path: Path, *, separator: str) ->
             _append(file, path, partial(frame.write_csv, include_header=False, separator=separator))
 
 
-def _start_csv(path: Path, names: list[str], separator: str) -> None:
-    """Write the header, and below it any rows so far, padded to its width."""
-    narrow, mark = path.replace(path.with_stem("narrow")), separator.encode()
+def _start_csv(path: Path, names: list[str], separator: str, *, added: int) -> None:
+    """Write the header, and below it any rows so far, with a blank for each added column."""
+    narrow = path.replace(path.with_stem("narrow"))
     header = pl.DataFrame([_cells(pl.Series(names)).to_list()], orient="row")
-    with _open(path, "wb") as file:
+    ending = (separator * added + "\n").encode()
+    with _open(path, "wb") as file, _open(narrow, "rb") as lines:
         _append(file, path, partial(header.write_csv, include_header=False, separator=separator))
-        rest, skip = b"", 1
-        for block, _ in line_blocks(narrow):
-            records = split_records(rest + block, mark)
-            for index, fields in list(enumerate(records.fields.tolist()))[skip:]:
-                file.write(records[index][:-1] + mark * (len(names) - fields) + b"\n")
-            rest, skip = records.data[records.bounds[-1] :], 0 if len(records.fields) else skip
+        quotes, below_header = 0, False
+        for line in lines:
+            quotes += line.count(b'"')
+            ends_row = quotes % 2 == 0
+            if below_header:
+                file.write(line[:-1] + ending if ends_row else line)
+            below_header |= ends_row
     narrow.unlink()
 
 
@@ -135,7 +135,14 @@ def _write_parquet(chunks: Iterable[pl.DataFrame], path: Path) -> None:
     table.sink_parquet(path)
 
 
-def _conformed(chunk: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
+def _conformed(chunk: pl.DataFrame, name: str, dtype: Any) -> pl.Series:
     if name not in chunk:
         return pl.Series(name, dtype=dtype).extend_constant(None, len(chunk))
-    return as_written(chunk[name]) if dtype == pl.String else chunk[name].cast(dtype)
+    values = chunk[name]
+    if isinstance(dtype, pl.Struct) and isinstance(values.dtype, pl.Struct):
+        own = values.struct.unnest()
+        fields = pl.DataFrame([_conformed(own, field.name, field.dtype) for field in dtype.fields])
+        return fields.select(pl.when(values.is_not_null()).then(pl.struct(pl.all())).alias(name))[
+            name
+        ]
+    return as_written(values) if dtype == pl.String else values.cast(dtype)
