@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
-from hedgerank.core.keys import Keys, keys_of
+from hedgerank.core.keys import Keys, Matching, keys_of
 from hedgerank.io.columns import Column, present
 from hedgerank.io.expressions import Use, columns_needed, parse_expression
 from hedgerank.io.limits import MAX_CELL_BYTES
@@ -45,12 +45,12 @@ class Chunk:
         """Trimmed text, with whole numbers as their digits and null for a blank."""
         return to_text(self._column(name).values)
 
-    def keys(self, name: str, *, fold: bool = False) -> Keys:
-        """The 64-bit key of each value; with `fold`, whatever its letter case and width."""
+    def keys(self, name: str, matching: Matching = Matching.ID) -> Keys:
+        """The 64-bit key of each value. `matching` says which spellings share one."""
         values = (column := self._column(name)).values
         if not self.source.has(NEW):
             _check_digits(column)
-        return keys_of(values if values.dtype == pl.String else to_text(values), fold=fold)
+        return keys_of(values if values.dtype == pl.String else to_text(values), matching)
 
     def tags(self, name: str) -> pl.Series:
         """A list of texts for each row, empty where the value is missing."""
