@@ -75,6 +75,17 @@ def test_columns_that_give_an_outcome_away_are_left_out_whatever_their_name(log)
     assert config["used"] == {"duration_ms", "f5", "f6"}
 
 
+@pytest.mark.parametrize("joined", [False, True])
+def test_attributes_computed_from_the_labels_are_left_out_whatever_their_name(joined):
+    random, rows = np.random.default_rng(0), 6000
+    quality, item = random.uniform(0.05, 0.6, 1000), random.integers(1000, size=rows)
+    log = pl.DataFrame({"item_id": item, "click": (random.random(rows) < quality[item]) * 1})
+    items = log.group_by("item_id").agg(f1=pl.col("click").mean(), f2=pl.col("click").sum() / 3)
+    items = items.with_columns(f3=quality[items["item_id"]])  # as good as an honest column can be
+    config = draft(log.join(items, "item_id")) if joined else draft(log, items=items)
+    assert config["used"] == {"f3"}
+
+
 def test_live_state_is_offered_only_where_the_log_has_times_of_day(log):
     text = draft_config(log, relative_to=Path())
     assert "live" not in tomllib.loads(text)

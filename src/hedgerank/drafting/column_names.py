@@ -15,5 +15,5 @@ def words_of(name: str) -> list[str]:
 
 
 def name_matches(name: str, pattern: str) -> bool:
-    """Whether the name, in snake case, fit the pattern. One with a digit cannot."""
+    """Whether the name, in snake case, fits the pattern. One with a digit cannot."""
     return not re.search(r"\d", name) and bool(re.fullmatch(pattern, "_".join(words_of(name))))

@@ -10,6 +10,7 @@ from typing import Any
 
 from hedgerank.core.errors import printable
 from hedgerank.drafting.guesses import Guess, find_roles, guess_columns
+from hedgerank.drafting.leaks import leave_out_leaks
 from hedgerank.drafting.profiles import Profile, profile_table
 from hedgerank.io.frames import is_frame
 from hedgerank.io.header import looks_like_data
@@ -48,7 +49,8 @@ def draft_config(
     reading = ReadOptions(
         separator=separator, columns=columns, encoding=encoding, time_format=time_format
     )
-    sample = profile_table(open_sources(log, reading))
+    sources = open_sources(log, reading)
+    sample = profile_table(sources)
     settings: dict[str, Any] = {
         "path": _paths(log, relative_to),
         "separator": separator,
@@ -60,9 +62,10 @@ def draft_config(
     for role, data in (("user", users), ("item", items)):
         if data is not None:
             options = _table_options(data, role, sample, reading)
-            tables[role] = profile_table(open_sources(data, options))
+            tables[role] = open_sources(data, options)
             settings[f"{role}s"] = _table_setting(_paths(data, relative_to), options)
-    guess = guess_columns(sample, tables)
+    guess = guess_columns(sample, {role: profile_table(table) for role, table in tables.items()})
+    leave_out_leaks(guess, sources, tables)
     tasks = _name_tasks(guess)
     sections = [
         [

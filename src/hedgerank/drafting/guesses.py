@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hedgerank.core.errors import DataError
+from hedgerank.drafting.column_names import ID_SUFFIX, USER_ID_NAMES, name_matches
 from hedgerank.drafting.profiles import Profile
 
-_ID = r"(_?(id|uuid|key|idx|index))?"
 _ROLES = {  # patterns for the whole name, best first
-    "user": [rf"user{_ID}|uid", rf"(customer|member|visitor|viewer|account|client){_ID}"],
+    "user": USER_ID_NAMES,
     "item": [
-        rf"item{_ID}|iid",
+        rf"item{ID_SUFFIX}|iid",
         rf"(video|product|movie|film|article|post|content|track|song|photo|news|doc|document|ad"
-        rf"|listing|book|game|sku|candidate){_ID}|asin|isbn",
+        rf"|listing|book|game|sku|candidate){ID_SUFFIX}|asin|isbn",
     ],
     "request": [r"(request|req|query|search|srch|slate|pageview)_?(id|uuid)|request|qid"],
     "position": [r"position|pos|rank", r"\w+_(position|pos)"],
@@ -50,8 +50,17 @@ class Guess:
     outcomes: list[Profile] = field(default_factory=list)
     features: list[Profile] = field(default_factory=list)
     describing: dict[str, list[str]] = field(default_factory=lambda: {"item": [], "user": []})
+    from_table: dict[str, list[str]] = field(default_factory=lambda: {"item": [], "user": []})
     left_out: dict[str, str] = field(default_factory=dict)
     unsure: bool = False  # no name said which column is the outcome
+
+    def leave_out(self, name: str, reason: str) -> None:
+        """Take a column out of the features."""
+        self.features = [column for column in self.features if column.name != name]
+        for lists in (self.describing, self.from_table):
+            for role, names in lists.items():
+                lists[role] = [each for each in names if each != name]
+        self.left_out[name] = reason
 
     def history(self) -> list[list[str]]:
         """Keys besides the user and the item whose past counts and rates are likely to help."""
@@ -94,18 +103,16 @@ def guess_columns(log: list[Profile], tables: dict[str, list[Profile]]) -> Guess
 
 
 def _add_attribute(guess: Guess, column: Profile, role: str) -> None:
-    created = role == "item" and column.is_time and _matches(column, _ROLES["item_created"][0])
+    created = (
+        role == "item" and column.is_time and name_matches(column.name, _ROLES["item_created"][0])
+    )
     if created and "time" in guess.roles and "item_created" not in guess.roles:
         guess.roles["item_created"] = column
     elif reason := _unfit(column) or _counter(column):
         guess.left_out[column.name] = reason
     else:
         guess.features.append(column)
-
-
-def _matches(column: Profile, pattern: str) -> bool:
-    numbered = re.search(r"\d", column.name)
-    return not numbered and re.fullmatch(pattern, "_".join(column.words)) is not None
+        guess.from_table[role].append(column.name)
 
 
 def find_roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str, Profile]:
@@ -113,12 +120,16 @@ def find_roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str
     roles: dict[str, Profile] = {}
     for role, patterns in _ROLES.items():
         free = [c for c in log if c.distinct and all(c is not other for other in roles.values())]
-        named = [c for pattern in patterns for c in free if _matches(c, pattern)]
+        named = [c for pattern in patterns for c in free if name_matches(c.name, pattern)]
         if role in tables:
             keys = [c for key in tables[role] for c in free if c.name.lower() == key.name.lower()]
             shared = [c for c in named if any(c is key for key in keys)]
             other = "item" if role == "user" else "user"
-            if named and not shared and any(_matches(c, p) for c in keys for p in _ROLES[other]):
+            if (
+                named
+                and not shared
+                and any(name_matches(c.name, p) for c in keys for p in _ROLES[other])
+            ):
                 raise DataError(
                     f'The {role}s table has no "{named[0].name}", and seems to describe {other}s. '
                     f"Give it as the {other}s table, or give the {role} id the same name in both."

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
+from hedgerank.drafting.column_names import words_of
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.columns import present
 from hedgerank.io.header import looks_like_data
@@ -41,7 +42,7 @@ class Profile:
     @cached_property
     def words(self) -> list[str]:
         """The words of the name, in lower case: ``playTime_ms`` has play, time and ms."""
-        return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name).lower())
+        return words_of(self.name)
 
     @cached_property
     def codes(self) -> NDArray[np.int64]:
