@@ -1,7 +1,8 @@
 """The body of the ranker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,3 +41,54 @@ class DeepCross(nn.Module):
         for layer in self.deep:
             crossed = layer(crossed).relu_()
         return crossed
+
+    def differentiated(self, inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The last hidden layer, computed in the inputs' precision, and its backward pass.
+
+        The backward pass takes the hidden layer's gradient, adds to each weight's `grad`, and
+        returns the gradient of the inputs. Written out, it keeps and copies less than autograd.
+        """
+        down, up, deep = (
+            [_Dense(layer, inputs.dtype) for layer in layers]
+            for layers in (self.down, self.up, self.deep)
+        )
+        gates, hidden = [], inputs
+        for narrow, widen in zip(down, up, strict=True):
+            gates.append(widen.forward(narrow.forward(hidden)))
+            hidden = torch.addcmul(hidden, inputs, gates[-1])
+        for layer in deep:
+            hidden = layer.forward(hidden).relu_()
+
+        def backward(gradient: Tensor) -> Tensor:
+            for layer in reversed(deep):
+                # The ReLU's gradient in one pass: zero wherever its output is not above zero.
+                gradient = torch.ops.aten.threshold_backward(gradient, layer.outputs, 0)
+                gradient = layer.backward(gradient)
+            through_gates = []
+            for narrow, widen, gate in zip(down[::-1], up[::-1], gates[::-1], strict=True):
+                through_gates.append(gate.mul_(gradient))
+                gradient = narrow.backward(widen.backward(gradient * inputs)).add_(gradient)
+            for part in through_gates:
+                gradient.add_(part)
+            return gradient
+
+        return hidden, backward
+
+
+class _Dense:
+    """One use of a linear layer, in a given precision, with what its backward pass needs."""
+
+    def __init__(self, layer: Any, precision: torch.dtype) -> None:
+        self._weight, self._bias = layer.weight, layer.bias
+        self._matrix = self._weight.to(precision)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        bias = None if self._bias is None else self._bias.to(inputs.dtype)
+        self.inputs, self.outputs = inputs, nn.functional.linear(inputs, self._matrix, bias)
+        return self.outputs
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        self._weight.grad.add_(gradient.T @ self.inputs)
+        if self._bias is not None:
+            self._bias.grad.add_(gradient.sum(0))
+        return gradient @ self._matrix

@@ -1,15 +1,14 @@
 """Per-id rows that are learned sparsely and stay outside the scoring graph."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array
 from torch import Tensor
 
-from hedgerank.core.arrays import Array, distinct, grown
+from hedgerank.core.arrays import Array, grown
 from hedgerank.core.batches import FieldSlots
+from hedgerank.core.compiled import compiled
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.core.saved import SavedArrays
 from hedgerank.ranker.group import ALONE, ProcessGroup
@@ -34,7 +33,7 @@ class SparseTable:
         `inertia` is where each row's sum of squared gradients starts. It keeps an id's first,
         faint gradient from moving it a whole step.
         """
-        self._inertia = np.float32(inertia)
+        self._inertia = float(inertia)
         self.fields, self.rate = None if fields is None else list(fields), rate
         self.rows = np.zeros((1, width), np.float32)
         self._squares = np.zeros(1, np.float32)
@@ -48,6 +47,7 @@ class SparseTable:
         """Take on a copy of a saved state, with room for new ids."""
         room = len(saved["rows"]) + 1
         self.rows, self._squares = grown(saved["rows"], room), grown(saved["squares"], room)
+        self._scratch = np.zeros(len(self.rows), np.int32)
 
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
@@ -71,45 +71,94 @@ class SparseTable:
 
         Each field's gradients are first multiplied by its matrix in `transform`.
         """
-        unique, sums, fields = self._by_slot(batch, gradient.cpu().numpy())
+        slots, tags, _ = batch.of_fields(self.fields)
+        unique, sums, fields = _sum_by_slot(
+            np.ascontiguousarray(slots, np.int64),
+            np.ascontiguousarray(tags, np.int64),
+            gradient.cpu().contiguous().numpy(),
+            self._scratch,
+        )
         if transform is not None:
-            bounds = np.searchsorted(fields, np.arange(len(transform) + 1)).tolist()
-            for matrix, span in zip(transform.cpu().numpy(), pairwise(bounds), strict=True):
-                sums[slice(*span)] = sums[slice(*span)] @ matrix
+            _transform(sums, fields, transform.cpu().contiguous().numpy())
         sums *= len(gradient)
         if group.size > 1:
-            slots, pooled = group.pool(unique, sums)
-            unique, which = distinct(slots, self._scratch)
-            sums = _add_up(pooled, which, len(unique))
-        width = self.rows.shape[1]
-        squares = self._squares.take(unique) + np.square(sums) @ np.full(width, 1 / width, "f")
-        self._squares[unique] = squares
-        sums *= (self.rate / np.sqrt(squares + self._inertia))[:, None]
-        whole = np.dtype((np.void, 4 * width))  # rows as single items copy much faster
-        self.rows.view(whole)[unique, 0] = (self.rows.take(unique, axis=0) - sums).view(whole)[:, 0]
-        self.rows[UNKNOWN] = 0
-
-    def _by_slot(self, batch: FieldSlots, gradient: Array) -> tuple[Array, Array, Array]:
-        """The batch's distinct slots, field by field; each one's summed gradient; and its field."""
-        slots, tags, share = batch.of_fields(self.fields)
-        (size, first_tag), listed = slots.shape, slots.T.reshape(-1)
-        fields = np.arange(first_tag).repeat(size)
-        if tags.size:
-            field, row, place = np.nonzero(tags.swapaxes(0, 1))
-            listed = np.concatenate([listed, tags[row, field, place]])
-            fields = np.concatenate([fields, first_tag + field])
-        unique, which = distinct(listed, self._scratch)
-        owners = np.empty(len(unique), np.int64)
-        owners[which] = fields
-        by_row = which[: slots.size].reshape(first_tag, size).T.reshape(-1)
-        sums = _add_up(gradient[:, :first_tag].reshape(-1, gradient.shape[2]), by_row, len(unique))
-        if tags.size:
-            pooled = gradient[row, first_tag + field] * share[row, field]
-            sums += _add_up(pooled, which[slots.size :], len(unique))
-        return unique, sums, owners
+            pooled_slots, pooled = group.pool(unique, sums)
+            unique, sums, _ = _sum_by_slot(
+                pooled_slots.reshape(-1, 1),
+                np.zeros((len(pooled), 0, 0), np.int64),
+                np.ascontiguousarray(pooled[:, None]),
+                self._scratch,
+            )
+        _adagrad(self.rows, self._squares, unique, sums, float(self.rate), self._inertia)
 
 
-def _add_up(rows: Array, which: Array, size: int) -> Array:
-    """The sum of the rows for each value of `which`: a product with a sparse 0/1 matrix."""
-    ones, starts = np.ones(len(which), np.float32), np.arange(len(which) + 1)
-    return csc_array((ones, which, starts), shape=(size, len(which))) @ rows
+@compiled
+def _sum_by_slot(
+    slots: Array, tags: Array, gradient: Array, places: Array
+) -> tuple[Array, Array, Array]:
+    """The distinct known slots of a batch, each one's summed gradient, and each one's field.
+
+    `places` has a zero for every slot, before and after. In between it holds 1 + the slot's place
+    in the results.
+    """
+    (size, fields, width), first_tag = gradient.shape, slots.shape[1]
+    room = min(len(places), slots.size + tags.size)
+    unique, owners = np.empty(room, np.int64), np.empty(room, np.int64)
+    sums, found = np.empty((room, width), np.float32), 0
+    for row in range(size):
+        for field in range(fields):
+            values, share = 1, np.float32(1)
+            if field >= first_tag:
+                values, known = tags.shape[2], 0
+                for index in range(values):
+                    known += tags[row, field - first_tag, index] != UNKNOWN
+                share = np.float32(1 / max(1, known))
+            for index in range(values):
+                slot = (
+                    slots[row, field] if field < first_tag else tags[row, field - first_tag, index]
+                )
+                if slot == UNKNOWN:
+                    continue
+                if not places[slot]:
+                    unique[found], owners[found] = slot, field
+                    for column in range(width):
+                        sums[found, column] = 0
+                    places[slot] = found = found + 1
+                place = np.uint32(places[slot] - 1)  # unsigned, so that it needs no wrapping
+                for column in range(width):
+                    sums[place, column] += share * gradient[row, field, column]
+    for place in range(found):
+        places[unique[place]] = 0
+    return unique[:found], sums[:found], owners[:found]
+
+
+@compiled
+def _transform(sums: Array, fields: Array, matrices: Array) -> None:
+    """Multiply each row of `sums` by its field's matrix, in place."""
+    width = sums.shape[1]
+    product = np.empty(width, np.float32)
+    for place in range(len(sums)):
+        field = np.uint32(fields[place])
+        for column in range(width):
+            total = np.float32(0)
+            for inner in range(width):
+                total += sums[place, inner] * matrices[field, inner, column]
+            product[column] = total
+        for column in range(width):
+            sums[place, column] = product[column]
+
+
+@compiled
+def _adagrad(
+    rows: Array, squares: Array, slots: Array, sums: Array, rate: float, inertia: float
+) -> None:
+    """Move each slot's row against its summed gradient."""
+    width = rows.shape[1]
+    for place in range(len(slots)):
+        slot, total = np.uint32(slots[place]), np.float32(0)
+        for column in range(width):
+            total += sums[place, column] ** 2
+        squares[slot] += total / width
+        length = np.float32(rate / np.sqrt(squares[slot] + inertia))
+        for column in range(width):
+            rows[slot, column] -= length * sums[place, column]

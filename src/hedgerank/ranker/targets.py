@@ -1,4 +1,4 @@
-"""From a hidden layer to each task's prediction, and the slope of each task's loss."""
+"""From a hidden layer to each task's prediction, and the gradient of each task's loss."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.links import Kind, to_link
+from hedgerank.core.links import Kind, from_link, to_link
+from hedgerank.core.outliers import outlier_limit
 
 _RAREST = 0.1  # a binary label counts as having at least this spread
 _STEEPEST = 50  # in the label's standard deviations: one absurd label cannot wreck the weights
@@ -17,8 +18,8 @@ class Targets(nn.Module):
     """Puts outputs near 0 on each task's link scale, and says how far off they are.
 
     Every loss is least at the label's mean: log loss, Poisson deviance and squared error. All
-    have the slope (prediction − label) on the link scale, which is divided by the label's spread
-    so that a rare outcome has its say in the shared layers.
+    have the gradient (prediction − label) on the link scale, which is divided by the label's
+    spread so that a rare outcome has its say in the shared layers.
     """
 
     def __init__(self, kinds: Sequence[Kind]) -> None:
@@ -28,16 +29,16 @@ class Targets(nn.Module):
         self.scale = nn.Buffer(torch.ones(len(kinds)))
         self.per_unit = nn.Buffer(torch.zeros(len(kinds)))  # 0 until the task has had labels
 
-    def centre(self, labels: Array, weight: Array) -> None:
+    def centre(self, labels: Array, observed: Array, weight: Array) -> None:
         """Fix each task's level and spread by the first [n, tasks] labels in which it varies."""
         for task in np.flatnonzero(self.per_unit.cpu().numpy() == 0):
-            known = ~np.isnan(labels[:, task]) & (weight > 0)
+            known = (observed[:, task] > 0) & (weight > 0)
             values, kind = labels[known, task].astype(np.float64), self.kinds[task]
             if not len(values) or (kind != "binary" and values.min() == values.max()):
                 continue
-            low, high = np.quantile(values, [0.01, 0.99])
-            if low < high:  # one absurd label must not set the scale for good
-                values = values.clip(low - 20 * (high - low), high + 20 * (high - low))
+            median = np.median(values)
+            limit = outlier_limit(values - median)  # one absurd label must not set the scale
+            values = values.clip(median - limit, median + limit)
             mean = np.average(values, weights=weight[known])
             spread = np.sqrt(np.average((values - mean) ** 2, weights=weight[known]))
             if kind == "binary":
@@ -47,17 +48,31 @@ class Targets(nn.Module):
             self.scale[task] = float(spread) if kind == "real" else 1.0
             self.per_unit[task] = float(0.5 / spread)
 
+    def winsorised(self, labels: Array, observed: Array) -> Array:
+        """[n, tasks] labels, with each no further from its task's level than a gradient can be."""
+        offset, per_unit = self.offset.cpu().numpy(), self.per_unit.cpu().numpy()
+        level = np.array([from_link(*task) for task in zip(self.kinds, offset, strict=True)])
+        reach = np.where(per_unit > 0, _STEEPEST / np.maximum(per_unit, 1e-30), np.inf)
+        return labels.clip(observed * level - reach, observed * level + reach)
+
     def forward(self, outputs: Tensor) -> Tensor:
         """[…, tasks] outputs as links."""
         return torch.addcmul(self.offset, outputs, self.scale)
 
-    def loss_gradient(self, links: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
-        """The gradient in `links` of the mean loss. A missing label gives 0."""
+    def loss_gradient(
+        self, links: Tensor, labels: Tensor, weight: Tensor, observed: Tensor | None = None
+    ) -> Tensor:
+        """The gradient in `links` of the mean loss.
+
+        A label that is NaN gives 0. `observed` multiplies the predictions, as `Examples` explains.
+        """
         means = links.detach().clone()
         for task, kind in enumerate(self.kinds):
             if kind == "binary":
                 means[..., task].sigmoid_()
             elif kind == "amount":
                 means[..., task].clamp_(max=60).exp_()
+        if observed is not None:
+            means.mul_(observed)
         errors = means.sub_(labels).mul_(self.per_unit).nan_to_num_(0).clamp_(-_STEEPEST, _STEEPEST)
         return errors.mul_(weight[:, None] / len(weight)).div_(self.scale)

@@ -21,8 +21,6 @@ from hedgerank.training.monitor import Record, collapse, describe, measure, refu
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.schedule import Period
 
-_AVERAGED_SHARE = 0.25  # of a period's steps
-
 
 class EncodedChunk(NamedTuple):
     """A chunk of a period, encoded. The last has no batch, and may have candidates."""
@@ -88,6 +86,7 @@ class Loop:
         tick: Callable[[int], None],
     ) -> None:
         contexts: dict[str, PeriodContext] = {}
+        rows_left = period.rows
         for index, chunk in enumerate(chunks):
             self.network.resize(chunk.slots, chunk.evicted)
             if index == 0:
@@ -98,7 +97,9 @@ class Loop:
                     context.candidates, context.last = chunk.candidates, period.last
                 self._each_signal(contexts, "calibrate")
                 return
-            self._each_signal(contexts, "learn", chunk.batch, self._train(period, chunk.batch))
+            links = self._train(period, chunk.batch, rows_left)
+            self._each_signal(contexts, "learn", chunk.batch, links)
+            rows_left -= len(chunk.batch)
             tick(len(chunk.batch))
 
     def _predict(
@@ -127,7 +128,7 @@ class Loop:
                 number=number,
                 day=period.days[1] if period.days else None,
                 rows=period.rows,
-                batch_size=period.batch_size,
+                batch_size=period.pace.batch_size,
                 sample=sample,
                 rng=np.random.default_rng([config.training.seed, number, *name.encode()]),
                 view=network.view,
@@ -136,17 +137,13 @@ class Loop:
             for name in network.signals
         }
 
-    def _train(self, period: Period, batch: LabelledBatch) -> Tensor:
-        """The ranker learns a chunk's impressions. Returns the links that it gave them first."""
+    def _train(self, period: Period, batch: LabelledBatch, rows_left: int) -> Tensor:
+        """The ranker learns a chunk. Returns the links that it gave the impressions first."""
         ranker, shown = self.network.ranker, batch.impression
         links = np.where(shown[:, None], batch.given, np.float32("nan"))
-        if ranker and shown.any():
-            horizon = max(1, _AVERAGED_SHARE * period.rows / period.batch_size)
-            passes = [
-                ranker.learn(batch.impressions(), period.batch_size, horizon, self.group)
-                for _ in range(period.passes)
-            ]
-            links[shown] = np.where(ranker.built_in, passes[0].cpu().numpy(), links[shown])
+        if ranker:
+            own = ranker.learn(batch, period.pace, rows_left, self.group)
+            links[shown] = np.where(ranker.built_in, own.cpu().numpy(), links[shown])
         return torch.from_numpy(links).to(self.network.device)
 
     def _each_signal(self, contexts: dict[str, PeriodContext], hook: str, *arguments: Any) -> None:

@@ -59,17 +59,23 @@ class Network(nn.Module):
         """The arrays that `restore` needs, for a vocabulary of this size."""
         weights = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
         tables = {f"tables/{name}": table.state(size) for name, table in self.tables.items()}
-        return SavedArrays.of({"weights": weights, **tables})
+        corrections = self.ranker.corrections.state() if self.ranker else {}
+        return SavedArrays.of({"weights": weights, "corrections": corrections, **tables})
 
     def restore(self, saved: SavedArrays, notes: Mapping[str, Any]) -> None:
         """Take on a saved state, and each signal's notes."""
         weights = {name: torch.from_numpy(a.copy()) for name, a in saved.under("weights").items()}
+        if self.ranker and "ranker.shrinkage.trust" not in weights:  # model format 1
+            self.ranker.shrinkage.evidence.fill_(1000)
+            weights |= self.ranker.shrinkage.state_dict(prefix="ranker.shrinkage.")
         for name, buffer in self.named_buffers():
             if name in weights and buffer.shape != weights[name].shape:
                 buffer.data = weights[name].to(buffer.device)
         self.load_state_dict(weights)
         for name, table in self.tables.items():
             table.restore(saved.under(f"tables/{name}"))
+        if self.ranker:
+            self.ranker.corrections.restore(saved.under("corrections"))
         for name, signal in self.signals.items():
             signal.notes = notes[name]
 
@@ -83,7 +89,11 @@ class Network(nn.Module):
         """Follow the vocabulary."""
         for table in self.tables.values():
             table.resize(size, evicted)
-        for signal in self.signals.values() if len(evicted) else ():
+        if not len(evicted):
+            return
+        if self.ranker:
+            self.ranker.corrections.forget(evicted)
+        for signal in self.signals.values():
             signal.forget(evicted)
 
     @torch.no_grad()

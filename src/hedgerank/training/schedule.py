@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from hedgerank.config import Config
 from hedgerank.core.periods import days_of, merged, name_of, span_without_strays
+from hedgerank.ranker.pace import Pace
 from hedgerank.training.intake import FOLDS
 
 _FEWEST_PERIODS = 8  # merging leaves a small log about this many
-_FEWEST_STEPS = 256
-_SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
 
 
 @dataclass(kw_only=True)
@@ -24,8 +23,7 @@ class Period:
     days: tuple[int, int] | None = None  # its first and last
     strays: int = 0  # rows dated far from all others
     next_day: int = 0  # on which the following period begins
-    batch_size: int = _LARGEST_BATCH
-    passes: int = 1
+    pace: Pace = field(default_factory=Pace)
     last: bool = False  # of its `fit` or `update`
 
 
@@ -51,24 +49,19 @@ def plan(
         periods = _by_period(config, parts, least)
     if config.log.time and parts:
         _date(config, periods, parts)
-    largest = _LARGEST_ON_GPU if on_gpu else _LARGEST_BATCH
     for period in periods:
         learned += period.rows
-        period.batch_size = config.training.batch_size or min(
-            largest, _batch_size(period.rows, learned)
+        period.pace = Pace.of(
+            period.rows,
+            learned=learned,
+            total=total,
+            batch_size=config.training.batch_size,
+            on_gpu=on_gpu,
         )
-        period.passes = min(8, -(-_FEWEST_STEPS * _SMALLEST_BATCH // total))
     periods = _with_candidates(periods, [part for part, rows in candidates.items() if rows])
     for period in periods[-1:]:
         period.last = True
     return periods
-
-
-def _batch_size(rows: int, learned: int) -> int:
-    """Small while the model is young, so that one pass over a small log makes enough steps."""
-    for_period = max(rows // 16, min(rows // 4, learned // 1024))  # a mature model needs fewer
-    size = max(_SMALLEST_BATCH, min(learned // _FEWEST_STEPS, for_period))
-    return 1 << size.bit_length() - 1
 
 
 def _sizes(parts: Mapping[int, int]) -> Counter[int]:
