@@ -85,7 +85,7 @@ def test_tables_take_the_log_s_encoding_but_not_its_filter():
     "option", [{"encoding": "zip"}, {"time_format": "YYMMDD"}, {"where": "a > AVG(a)"}]
 )
 def test_a_wrong_option_is_refused_with_the_config(option):
-    with pytest.raises(ConfigError, match=r"encoding|time format|own row"):
+    with pytest.raises(ConfigError, match=r"encoding|time format|one row"):
         Log.parse(option, "config")
 
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 import subprocess
 import sys
 
@@ -34,6 +35,7 @@ SAVED_AS = {
     "trailing separators": "user_id,price,is_click,\n007,1.5,1,\nb,,0\n",
     "a column twice": "user_id,price,is_click,price\n007,1.5,1,1.5\nb,,0,\n",
     "backslashes": 'user_id,note,price,is_click\n007,"{\\"a\\":1,\\"b\\":2}",1.5,1\nb,"\\\\",,0\n',
+    "a zero byte": "user_id,note,price,is_click\n007,a\0b,1.5,1\nb,,,0\n",
     "a quote left open": 'user_id,note,price,is_click\n007,"tall,1.5,1\nb,"short" one,,0\n',
     "JSON Lines": '{"user_id":"007","price":1.5,"is_click":true}\n\n'
     '{"is_click":0,"user_id":"b","price":NaN}\n',
@@ -54,6 +56,7 @@ def test_files_as_people_save_them_give_the_clean_result(save, read, variant, na
     [
         ("", "is empty"),
         ("\n,,\n", "is empty"),
+        ("a" * 200_000, "a field of over 128 KB"),
         ("a,b\n1,2\n\n3\n4,5,6\n", "line 4: found 1 field,"),
         ("a,b,c\n1,2,3\n4,5,6,7\n1,2,3\n", "line 3: found 4 fields"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2: found 3 fields"),
@@ -181,6 +184,13 @@ def test_reading_and_writing_files_does_not_load_pandas(save, tmp_path):
     )
     command = [sys.executable, "-c", script, save("a\n1\n"), tmp_path / "out.parquet"]
     assert subprocess.check_output(command, text=True).split() == ["[0.5]", "set()"]
+
+
+def test_init_prints_a_name_that_the_terminal_cannot_show(save, tmp_path):
+    path = save("user_id,größe,click\n1,a,0\n2,b,1\n")
+    command = [sys.executable, "-m", "hedgerank", "init", path, "--out", tmp_path / "c.toml"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"gr\xf6\xdfe" in printed
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,7 @@ def test_the_decimal_mark_is_settled_once_for_the_whole_file(save, content, expe
         ("COALESCE(click / length, 9)", [0.5, 9, 0.25]),
         ("COALESCE(play, 0) OR length = 0", [1, 1, 0]),
         ("length AND length < 3", [1, 0, 0]),
+        ("(length | 1) & 6", [2, 0, 4]),
         ("click XOR length", [0, 0, 0]),
         ("(length > 1) - (length > -1)", [0, -1, 0]),
         ("click IS NOT TRUE", [0, 1, 0]),
@@ -172,7 +173,7 @@ def test_a_column_may_be_named_like_a_keyword(read):
     [
         *["a > QUANTILE_CONT(a, 0.5)", "CORR(a, b)", "a / COUNT(*)", "FIRST(a)", "UNNEST(a)"],
         *["LAG(a) OVER (ORDER BY b)", "ABS(a) OVER ()", "a IN (SELECT a)", "a > ALL(SELECT 1)"],
-        *["COLUMNS('a')", "*", "a.*", "COALESCE(DISTINCT a)", "SELECT a"],
+        *["COLUMNS('a')", "*", "a.*", "COALESCE(DISTINCT a)", "SELECT a", "a IS JSON"],
     ],
 )
 def test_an_expression_that_reads_other_rows_is_refused(text):
@@ -389,5 +390,7 @@ def test_a_result_is_a_frame_of_the_kind_that_came_in():
         returned = like(result, original)
         assert type(returned) is type(original)
         assert to_polars(returned).equals(result)
+    banded = indexed.assign(a=pd.cut(indexed["a"], 2))
+    assert like(to_polars(banded), banded).equals(banded)
     assert like(result, indexed).index.tolist() == ["p", "q"]
     assert like(result, indexed, keep_index=False).index.tolist() == [0, 1]

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from collections.abc import Callable, Sequence
 
@@ -43,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # a sixth of a short command's time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's characters
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments)
     except (HedgerankError, OSError) as error:

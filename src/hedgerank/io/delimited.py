@@ -33,6 +33,10 @@ class DelimitedReader:
     def __init__(self, path: Path, head: str, options: ReadOptions) -> None:
         separator = "\t" if options.separator == r"\t" else options.separator
         layout = find_layout(head, separator, options.columns)
+        if layout is None and re.search(r"\w", head):
+            raise DataError(
+                f"{path}: its first row has a field of over 128 KB, or a quote that never closes."
+            )
         if layout is None:
             raise EmptyFileError(f"{path} is empty. It needs a header and rows.")
         self._path, self._encoding, self._skip = path, options.encoding, layout.skip

@@ -60,6 +60,9 @@ def like(result: pl.DataFrame, original: Any, *, keep_index: bool = True) -> Any
             frame[name] = result[name].to_pandas(use_pyarrow_extension_array=True)
         if keep_index and len(frame) == len(original):
             frame.index = original.index
+            for name, column in original.items():  # a type that Polars lacks has become text
+                if _became_text(column, result.get_column(str(name), default=None)):
+                    frame[str(name)] = column.array
         return frame
     if _is(original, "pyarrow", "RecordBatch"):
         table = result.to_arrow()
@@ -126,6 +129,13 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
         return texts.gather(column.cat.codes.to_numpy(np.int64))
     values = zip(column.tolist(), column.isna().tolist(), strict=True)
     return pl.Series(name, [None if gap else _spell(v) for v, gap in values], pl.String)
+
+
+def _became_text(column: Any, result: pl.Series | None) -> bool:
+    """Whether `result` is a pandas column of another type, such as intervals, as text."""
+    if result is None or result.dtype != pl.String or column.dtype in ("object", "str", "string"):
+        return False
+    return result.equals(_from_pandas("", column))
 
 
 def _from_arrow(name: str, column: Any) -> pl.Series:

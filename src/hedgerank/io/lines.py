@@ -61,14 +61,14 @@ def line_blocks(path: Path, encoding: str | None, size: int | None = None) -> It
     decoder = io.IncrementalNewlineDecoder(
         codecs.getincrementaldecoder(encoding or "utf-8")(), translate=True
     )
-    rest, line = b"", 1  # a line that is not yet complete, and its number
+    rest, line = bytearray(), 1  # a line that is not yet complete, and its number
     for number, (data, progress) in enumerate(_byte_blocks(path, size or BLOCK_BYTES)):
         try:
             text = decoder.decode(data, final=not data)
         except UnicodeError as error:
             line += data.count(b"\n", 0, getattr(error, "start", 0))
             raise _undecodable(path, encoding, line) from None
-        if number == 0 and "\0" in text:
+        if number == 0 and 20 * text.count("\0", 0, 4096) > min(len(text), 4096):  # not one stray
             raise _undecodable(path, encoding, line)
         data = (text if number else text.removeprefix("\ufeff")).encode()
         if len(rest) + (data.find(b"\n") + 1 or len(data)) > MAX_LINE_BYTES:
@@ -80,10 +80,10 @@ def line_blocks(path: Path, encoding: str | None, size: int | None = None) -> It
             block = b"".join((rest, memoryview(data)[:cut]))
             count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             yield LineBlock(block, line, count, progress)
-            rest, line = b"", line + count
+            rest, line = bytearray(), line + count
         rest += data[cut:]
     if rest:
-        yield LineBlock(rest + b"\n", line, 1, 1.0)
+        yield LineBlock(bytes(rest) + b"\n", line, 1, 1.0)
 
 
 def _byte_blocks(path: Path, size: int) -> Iterator[tuple[bytes, float]]:

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from sqlglot import exp
+from sqlglot import ErrorLevel, exp
 
+from hedgerank.core.errors import ConfigError
 from hedgerank.io.sql_checks import Input, Use, invalid_expression
 from hedgerank.io.sql_syntax import column_name, syntax_tree
 
@@ -46,6 +47,7 @@ _ARITHMETIC = {
     **{exp.Add: "+", exp.Sub: "-", exp.Mul: "*"},
     **{exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"},
 }
+_BITWISE = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|"}
 _NULL_SAFE = {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
 _EQUALITY = {exp.EQ: "=", exp.NEQ: "<>", **_NULL_SAFE}
 _ORDER = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
@@ -115,6 +117,9 @@ class TypedSql:
             return f"- {self._sql(node.this, 'duration' if wanted == 'duration' else 'number')}"
         if type(node) in _ARITHMETIC:
             return self._arithmetic(node, wanted)
+        if type(node) in _BITWISE:
+            sides = (f"TRY_CAST({side} AS BIGINT)" for side in self._each(_sides(node), "number"))
+            return self._step(f" {_BITWISE[type(node)]} ".join(sides), "number")
         if isinstance(node, exp.DPipe):
             return self._step(" || ".join(self._each(_sides(node), "text")), "text")
         if isinstance(node, exp.Cast):
@@ -123,7 +128,7 @@ class TypedSql:
             return self._case(node, _kind(node) or wanted)
         if isinstance(node, exp.Anonymous):
             return self._function(node, wanted)
-        raise self._unknown(node.sql())
+        raise self._unknown(node)
 
     def _each(self, nodes: Sequence[_Node], wanted: _Kind) -> list[str]:
         return [self._sql(node, wanted) for node in nodes]
@@ -132,8 +137,9 @@ class TypedSql:
         self.steps.append(Step(f"step_{len(self.steps)}", sql, kind not in ("text", "key", "flag")))
         return self.steps[-1].name
 
-    def _unknown(self, part: str) -> Exception:
-        cause = f"{part[:60]} is not supported: it may use only its own row, and listed functions"
+    def _unknown(self, node: _Node) -> ConfigError:
+        part = node.sql(dialect="postgres", unsupported_level=ErrorLevel.IGNORE)
+        cause = f"{part[:60]} is not among the operations on one row that docs/files.md lists"
         return invalid_expression(self._text, cause)
 
     def _condition(self, node: _Node) -> str:
@@ -148,13 +154,17 @@ class TypedSql:
         if isinstance(node, exp.Is):
             if isinstance(node.expression, exp.Boolean):
                 return f"{self._sql(node.this, 'flag')} IS {negation}{node.expression.sql()}"
+            if not isinstance(node.expression, exp.Null):
+                raise self._unknown(node)
             return f"{self._sql(node.this, _kind(node.this) or 'key')} IS {negation}NULL"
         if isinstance(node, exp.In):
             if not node.expressions:
-                raise self._unknown(node.sql())
+                raise self._unknown(node)
             value, *options = self._compared([node.this, *node.expressions], ordered=False)
             return f"{value} IN ({', '.join(options)})"
         if isinstance(node, exp.Between):
+            if node.args.get("symmetric"):
+                raise self._unknown(node)
             bounds = node.args["low"], node.args["high"]
             value, low, high = self._compared([node.this, *bounds], ordered=True)
             return f"{value} BETWEEN {low} AND {high}"
@@ -207,7 +217,7 @@ class TypedSql:
         if target == exp.DataType.Type.BOOLEAN:
             return f"CAST({self._sql(node.this, 'flag')} AS DOUBLE)"
         if target not in exp.DataType.NUMERIC_TYPES:
-            raise self._unknown(node.sql())
+            raise self._unknown(node)
         if isinstance(node, exp.TryCast):
             number = f"TRY_CAST({self._sql(node.this, 'key')} AS DOUBLE)"
         else:
@@ -237,7 +247,7 @@ class TypedSql:
         elif name in _FUNCTIONS:
             uses = _FUNCTIONS[name].arguments
         else:
-            raise self._unknown(f"{name}(…)")
+            raise self._unknown(node)
         typed = [self._sql(each, uses[min(i, len(uses) - 1)]) for i, each in enumerate(arguments)]
         return self._step(f"{name}({', '.join(typed)})", kind)
 
