@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ def open_sources(
 
 
 def _open_files(patterns: list[Path], options: ReadOptions) -> list["Source"]:
-    files: dict[Path, tuple[Path, Mapping[str, str | None]]] = {}
+    files: dict[Path, tuple[Path, dict[str, str | None]]] = {}
     for pattern in patterns:
         for path, partitions in find_files(pattern).items():
             files.setdefault(path.resolve(), (path, partitions))

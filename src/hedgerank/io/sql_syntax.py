@@ -1,10 +1,11 @@
 """The syntax tree of a SQL expression, in the dialect that Polars reads."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sqlglot import TokenType, exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.parsers.postgres import PostgresParser
 
 from hedgerank.io.sql_checks import check_size, invalid_expression
 
@@ -19,20 +20,20 @@ class _RowSql(Postgres):
             "<=>": TokenType.NULLSAFE_EQ,
         }
 
-    class Parser(Postgres.Parser):
-        FUNCTIONS: ClassVar = {}
+    class Parser(PostgresParser):
+        FUNCTIONS: ClassVar[dict[Any, Any]] = {}
         FUNCTION_PARSERS: ClassVar = {
-            name: Postgres.Parser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST")
+            name: PostgresParser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST")
         }
-        NO_PAREN_FUNCTIONS: ClassVar = {}
+        NO_PAREN_FUNCTIONS: ClassVar[dict[Any, Any]] = {}
         NO_PAREN_FUNCTION_PARSERS: ClassVar = {
-            "CASE": Postgres.Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]
+            "CASE": PostgresParser.NO_PAREN_FUNCTION_PARSERS["CASE"]
         }
-        DISJUNCTION: ClassVar = Postgres.Parser.DISJUNCTION | {TokenType.XOR: exp.Xor}
-        ID_VAR_TOKENS: ClassVar = Postgres.Parser.ID_VAR_TOKENS | {TokenType.LIKE}
+        DISJUNCTION: ClassVar = PostgresParser.DISJUNCTION | {TokenType.XOR: exp.Xor}
+        ID_VAR_TOKENS: ClassVar = PostgresParser.ID_VAR_TOKENS | {TokenType.LIKE}
 
 
-def syntax_tree(text: str) -> exp.Expression:
+def syntax_tree(text: str) -> exp.Expr:
     """The tree of one expression within the limits of `check_size`; otherwise a ConfigError."""
     check_size(text)
     try:
@@ -50,7 +51,7 @@ def syntax_tree(text: str) -> exp.Expression:
     return trees[0]
 
 
-def column_name(node: exp.Expression) -> str | None:
+def column_name(node: exp.Expr) -> str | None:
     """The name, if the node is a column. ``props.price`` is one name, with a dot in it."""
     if isinstance(node, exp.Column | exp.Dot):
         parts = node.parts

@@ -17,7 +17,8 @@ from hedgerank.io.sql_checks import Input, Use, invalid_expression
 from hedgerank.io.sql_syntax import column_name, syntax_tree
 
 _Kind = Literal[Use, "flag", "duration"]
-_Node = exp.Expression
+_Node = exp.Expr
+_Operators = dict[type[_Node], str]
 
 
 class _Signature(NamedTuple):
@@ -42,16 +43,19 @@ _FUNCTIONS = {
 }
 _CHOOSERS = {"COALESCE", "IFNULL", "NULLIF", "GREATEST", "LEAST"}  # give one of their arguments
 
-_LOGIC = {exp.And: "AND", exp.Or: "OR", exp.Xor: "XOR"}
-_ARITHMETIC = {
+_LOGIC: _Operators = {exp.And: "AND", exp.Or: "OR", exp.Xor: "XOR"}
+_ARITHMETIC: _Operators = {
     **{exp.Add: "+", exp.Sub: "-", exp.Mul: "*"},
     **{exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"},
 }
-_BITWISE = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|"}
-_NULL_SAFE = {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
-_EQUALITY = {exp.EQ: "=", exp.NEQ: "<>", **_NULL_SAFE}
-_ORDER = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-_MATCHING = {
+_BITWISE: _Operators = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|"}
+_NULL_SAFE: _Operators = {
+    exp.NullSafeEQ: "IS NOT DISTINCT FROM",
+    exp.NullSafeNEQ: "IS DISTINCT FROM",
+}
+_EQUALITY: _Operators = {exp.EQ: "=", exp.NEQ: "<>", **_NULL_SAFE}
+_ORDER: _Operators = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_MATCHING: _Operators = {
     **{exp.Like: "LIKE", exp.ILike: "ILIKE", exp.StartsWith: "^@"},
     **{exp.RegexpLike: "~", exp.RegexpILike: "~*"},
 }
