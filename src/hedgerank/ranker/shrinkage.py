@@ -10,6 +10,8 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.links import Kind, from_link
 
 _LEAST_TRUST = 0.02  # above 0, so that rows keep their order
+_SETTLED_EVENTS = 10
+_CHANCE = 2
 _TINY = 1e-30
 
 
@@ -48,11 +50,17 @@ class Shrinkage(nn.Module):
         )
         # Each row counts by its precision, as in the task's own loss.
         precision = self._noise(base) / self._noise((predicted + base) / 2) / variance
+        # Beating a base rate that rests on a few events proves little.
+        events = self.moments[0].cpu().numpy() * self.event_rate()
+        precision *= events / (events + _SETTLED_EVENTS)
         x, y = predicted - base, labels - observed * base
         sums = np.stack([weight @ (precision * x * y), weight @ (precision * x * x * observed)])
-        products, squares = self.evidence.add_(torch.from_numpy(sums).to(self.evidence))
-        # The 1 is a standard normal prior on the slope: with no evidence there is no trust.
-        self.trust.copy_((products / (squares + 1)).clamp(_LEAST_TRUST, 1))
+        evidence = self.evidence.add_(torch.from_numpy(sums).to(self.evidence))
+        products, squares = evidence.clamp(min=_TINY)
+        # The slope is products / squares. As in James and Stein's estimator, the second term takes
+        # all of it when it is within `_CHANCE` standard errors of 0, and little of a clear one.
+        slope = (products / squares).clamp(max=1)
+        self.trust.copy_((slope * (1 - _CHANCE**2 * squares / products**2)).clamp(min=_LEAST_TRUST))
 
     def event_rate(self) -> Array:
         """For each task, the share of rows that carry its information.
