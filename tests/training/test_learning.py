@@ -73,7 +73,7 @@ def test_labels_change_no_prediction_for_their_period_or_an_earlier_one(
 ):
     from hedgerank.training import loop
 
-    def honest(log):
+    def prequential(log):
         made, measure = [], loop.measure
 
         def spy(config, sample, links):
@@ -87,7 +87,9 @@ def test_labels_change_no_prediction_for_their_period_or_an_earlier_one(
 
     labels = pl.col("clicked", "seconds", "rating")
     changed = past.with_columns(pl.when(ROW // 500 == 3).then(labels.reverse()).otherwise(labels))
-    same = [np.array_equal(a, b) for a, b in zip(honest(past), honest(changed), strict=True)]
+    same = [
+        np.array_equal(a, b) for a, b in zip(prequential(past), prequential(changed), strict=True)
+    ]
     assert same == [True, True, True, False, False]  # from the second day; the fourth was changed
 
 
@@ -223,6 +225,7 @@ def test_one_absurd_label_does_not_ruin_a_task(row, configure, past, today):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_training_that_diverges_gives_no_model(configure, past):
+def test_training_that_diverges_gives_no_model(configure, past, monkeypatch):
+    monkeypatch.setattr("hedgerank.ranker.targets.Targets.loss_gradient", lambda _, x, *rest: x / 0)
     with pytest.raises(hedgerank.RefusedError, match="diverged"):
-        hedgerank.fit(configure(training={"learning_rate": 1e30}), past)
+        hedgerank.fit(configure(), past)

@@ -5,7 +5,7 @@ from typing import Self
 
 _FEWEST_STEPS = 256  # that a log should give
 _SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
-_MOST_PASSES = 8
+_MOST_PASSES = 3  # more only fit the noise of a small log
 _AVERAGED_SHARE = 0.25  # of a period
 _REMEMBERED_PERIODS = 4
 _ENOUGH_ROWS = 32_768  # to tell a mean to a few per cent

@@ -117,7 +117,8 @@ class Ranker(nn.Module):
         """
         embedded = self.table.read(rows, self.device)
         columns = (rows.numbers, rows.position, rows.labels, rows.observed, rows.weight)
-        tensors = [embedded.flatten(1), *(self._tensor(column) for column in columns)]
+        flat = embedded.view(len(rows), self.width - rows.numbers.shape[1])
+        tensors = [flat, *(self._tensor(column) for column in columns)]
         tiles = zip(*(tensor.split(self._tile_rows) for tensor in tensors), strict=True)
         links = [self._backpropagate_tile(len(rows), *tile) for tile in tiles]
         return torch.cat(links), embedded
