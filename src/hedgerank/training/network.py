@@ -79,6 +79,12 @@ class Network(nn.Module):
         for name, signal in self.signals.items():
             signal.notes = notes[name]
 
+    def on_cpu(self) -> "Network":
+        """A copy of the weights on the CPU. Its tables hold only the unknown id."""
+        copy = Network(self.config, self.layout, torch.device("cpu"))
+        copy.restore(self.state(1), {name: signal.notes for name, signal in self.signals.items()})
+        return copy
+
     def drop(self, name: str) -> None:
         """Go on without a signal, which another process trains."""
         for key in self.signals.pop(name).tables:
@@ -121,8 +127,10 @@ class Network(nn.Module):
         """The ONNX graph, and a description of its tables and columns.
 
         The tracing exporter is used because it takes a fifth of the time of the default one, and
-        does not load the compiler.
+        does not load the compiler. It traces on the CPU, where the graph will run.
         """
+        if self.device.type != "cpu":
+            return self.on_cpu().export()
         inputs = self._inputs(self._blank_batch())
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             columns = self._columns(inputs)
