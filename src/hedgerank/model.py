@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from hedgerank.cluster.connection import Cluster
+from hedgerank.cluster.delegate import RayDelegate
 from hedgerank.config import Config
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.parallel import thread_count
@@ -63,7 +64,7 @@ def fit(
         tables={"user": users, "item": items},
         threads=threads,
         device=device,
-        delegate=Cluster.named(ray, workers, threads, device),
+        delegate=RayDelegate.named(ray, workers, threads, device),
     )
     log = parsed.log.path if log is None else log
     candidates = (parsed.log.candidates or None) if candidates is None else candidates
@@ -136,7 +137,7 @@ class Model:
             force=force,
             threads=threads,
             device=device,
-            delegate=Cluster.named(ray, workers, threads, device),
+            delegate=RayDelegate.named(ray, workers, threads, device),
         )
         snapshot, self.learned = _learn(
             self.config, self.scorer.snapshot, request, log, candidates, wait_minutes

@@ -92,7 +92,7 @@ def test_the_model_goes_on_without_ray(folder, trial):
 def test_a_killed_worker_costs_its_period_and_changes_nothing(inside, folder, same_state, tmp_path):
     """Each worker notes the chunks that it fetches. One dies on fetching a late one."""
 
-    def fetched(number, portion):
+    def fetched(number, chunk):
         import torch.distributed as dist
 
         with (tmp_path / "fetched").open("a") as file:
@@ -100,7 +100,7 @@ def test_a_killed_worker_costs_its_period_and_changes_nothing(inside, folder, sa
         if number == KILLED_IN and dist.get_rank() == 1 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return portion
+        return chunk
 
     def fit():
         from unittest.mock import patch
@@ -111,7 +111,7 @@ def test_a_killed_worker_costs_its_period_and_changes_nothing(inside, folder, sa
 
         def spooled(*spools, real=run.spooled):
             feed = real(*spools)
-            return lambda number, stretch: (Watched([number, p]) for p in feed(number, stretch))
+            return lambda number, period: (Watched([number, p]) for p in feed(number, period))
 
         with patch.object(run, "spooled", spooled):
             model = hedgerank.fit(folder / "c.toml", ray=ADDRESS)
@@ -124,6 +124,19 @@ def test_a_killed_worker_costs_its_period_and_changes_nothing(inside, folder, sa
     assert re.fullmatch(r"2 Ray workers exchanged [1-9][\d.]* MB .* with 1 restart\.", notes[0])
     fetches = np.bincount(np.loadtxt(tmp_path / "fetched", int))
     assert set(fetches[1 : KILLED_IN - 1]) == {2}  # fetching runs a period ahead of learning
+
+
+def test_ray_leaves_no_signal_handler_behind(inside, folder, trial):
+    """Ray Train's handler for Ctrl-C would start a local cluster, once the connection is closed."""
+    rows = trial([DAYS]).head(100)
+
+    def handlers_around_an_update():
+        before = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        hedgerank.load(folder / "model").update(rows, ray=ADDRESS, workers=1)
+        after = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return after == before, after[0] is signal.default_int_handler
+
+    assert inside(handlers_around_an_update) == (True, True)
 
 
 def test_an_update_that_collapses_is_refused_in_one_line(inside, folder, trial, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hedgerank.core.errors import HedgerankError
 
-Checkpoint = list[bytes]  # a piece from each of the first few workers
+Checkpoint = list[bytes]  # a shard from each of the first few workers
 
 
 @dataclass
@@ -21,34 +21,34 @@ class RunStatus:
 
 
 class CheckpointActor:
-    """A Ray actor. A checkpoint counts once all its pieces are in."""
+    """A Ray actor. A checkpoint counts once all its shards are in."""
 
-    def __init__(self, start: bytes, pieces: int) -> None:
-        self._outcome = RunStatus([start] * pieces)
-        self._coming: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
+    def __init__(self, start: bytes, shards: int) -> None:
+        self._status = RunStatus([start] * shards)
+        self._incomplete: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
 
     def resume(self, rank: int) -> tuple[int, bytes, bytes | None]:
-        """The periods done, the first worker's piece, and this worker's own if it has another."""
-        outcome, (first, *others) = self._outcome, self._outcome.checkpoint
+        """The periods done, the first worker's shard, and this worker's own if it has another."""
+        status, (first, *others) = self._status, self._status.checkpoint
         if rank == 0:
-            outcome.starts += 1
-            self._coming.clear()
-        return outcome.periods, first, others[rank - 1] if 0 < rank <= len(others) else None
+            status.starts += 1
+            self._incomplete.clear()
+        return status.periods, first, others[rank - 1] if 0 < rank <= len(others) else None
 
-    def keep(self, periods: int, rank: int, piece: bytes, exchanged: int) -> None:
+    def save(self, periods: int, rank: int, shard: bytes, exchanged: int) -> None:
         """Take a worker's state after some periods, and the bytes that the last one exchanged."""
-        outcome, pieces = self._outcome, self._coming[periods]
-        pieces[rank] = piece
-        if len(pieces) == len(outcome.checkpoint):
-            del self._coming[periods]
-            outcome.periods, outcome.checkpoint = periods, [pieces[r] for r in sorted(pieces)]
-            outcome.exchanged += exchanged
-            outcome.checkpointed += sum(map(len, outcome.checkpoint))
+        status, shards = self._status, self._incomplete[periods]
+        shards[rank] = shard
+        if len(shards) == len(status.checkpoint):
+            del self._incomplete[periods]
+            status.periods, status.checkpoint = periods, [shards[r] for r in sorted(shards)]
+            status.exchanged += exchanged
+            status.checkpointed += sum(map(len, status.checkpoint))
 
     def refuse(self, fault: HedgerankError) -> None:
         """Note an error that trying again would not cure."""
-        self._outcome.fault = fault
+        self._status.fault = fault
 
-    def outcome(self) -> RunStatus:
+    def status(self) -> RunStatus:
         """The run so far."""
-        return self._outcome
+        return self._status

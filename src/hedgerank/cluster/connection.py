@@ -2,21 +2,18 @@
 
 import logging
 import re
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from hedgerank.core.errors import ClusterError, ConfigError
 from hedgerank.core.parallel import thread_count
 
-if TYPE_CHECKING:
-    from hedgerank.training.loop import Loop
-    from hedgerank.training.schedule import Period
-
-_PATIENCE = 3  # seconds
+_CONNECT_TIMEOUT = 3  # seconds
 _ADDRESS = re.compile(r"(?:\[([\da-fA-F:]+)\]|([\w.-]+)):(\d{1,5})")
 
 
@@ -42,7 +39,9 @@ class Cluster:
                 'Ray is not installed. In the source folder, run: pip install ".[ray]"'
             )
         try:  # Ray itself would retry for minutes
-            socket.create_connection((found[1] or found[2], int(found[3])), _PATIENCE).close()
+            socket.create_connection(
+                (found[1] or found[2], int(found[3])), _CONNECT_TIMEOUT
+            ).close()
         except OSError as error:
             raise ClusterError(
                 f"No Ray cluster answers at {self.address} ({error.strerror or error}). Give the "
@@ -63,12 +62,6 @@ class Cluster:
         threads = None if threads is None else thread_count(threads)
         return cls(address=address, workers=workers, threads=threads)
 
-    def __call__(self, loop: "Loop", periods: list["Period"]) -> list[str]:
-        """Run a loop there."""
-        from hedgerank.cluster.training import run_on
-
-        return run_on(self, loop, periods)
-
     @contextmanager
     def joined(self) -> Iterator[None]:
         """Be connected. A connection that the caller had made to this cluster is kept."""
@@ -81,9 +74,10 @@ class Cluster:
                 "address, or call ray.shutdown() first."
             )
         try:
-            if ours:
-                self._connect()
-            yield
+            with _signal_handlers_restored():
+                if ours:
+                    self._connect()
+                yield
         except ray.exceptions.RayError as error:
             raise self.failure(error) from error
         finally:
@@ -121,6 +115,22 @@ class Cluster:
                 f"Cannot join the Ray cluster at {self.address}: {_gist(error)} Run this on one of "
                 "its nodes, with its token and its versions of Ray and Python."
             ) from error
+
+
+@contextmanager
+def _signal_handlers_restored() -> Iterator[None]:
+    """Put back the handlers that Ray replaces and never removes.
+
+    Ray Train's handler for Ctrl-C calls an actor. Once the connection has been closed, that call
+    would make Ray start a local cluster.
+    """
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
 
 
 def _gist(error: Exception) -> str:

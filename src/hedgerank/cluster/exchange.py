@@ -15,7 +15,7 @@ T = TypeVar("T")
 _FEWEST_ROWS = 32  # for each worker; every worker takes a smaller step whole
 
 
-class Workers(ProcessGroup):
+class TorchProcessGroup(ProcessGroup):
     """Worker r of n takes rows r, r + n, … of a chunk, so a step has the rows it has alone."""
 
     def __init__(self) -> None:
@@ -35,23 +35,23 @@ class Workers(ProcessGroup):
 
     def pool(self, slots: Array, sums: Array) -> tuple[Array, Array]:
         packed = np.column_stack([slots.astype(np.int32), sums.view(np.int32)])
-        pooled = torch.cat(self._gather(torch.from_numpy(packed))).numpy()
+        pooled = torch.cat(self._gather_rows(torch.from_numpy(packed))).numpy()
         return pooled[:, 0].astype(np.int64), pooled[:, 1:].view(np.float32)
 
     def assemble(self, shares: Tensor) -> Tensor:
-        parts = self._gather(shares)
+        parts = self._gather_rows(shares)
         whole = shares.new_empty((sum(map(len, parts)), *shares.shape[1:]))
         for rank, part in enumerate(parts):
             whole[rank :: self.size] = part
         return whole
 
-    def told(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""
         values = [value] * self.size
         dist.all_gather_object(values, value)
         return values
 
-    def _gather(self, tensor: Tensor) -> list[Tensor]:
+    def _gather_rows(self, tensor: Tensor) -> list[Tensor]:
         """Every worker's tensor, whatever its length."""
         lengths = [torch.zeros(1, dtype=torch.int64) for _ in range(self.size)]
         dist.all_gather(lengths, torch.tensor([len(tensor)]))

@@ -26,35 +26,35 @@ def run_on(cluster: Cluster, loop: Loop, periods: list[Period]) -> list[str]:
         workers, threads = cluster.room(most_threads=_USEFUL_THREADS)
         job = _job(loop, periods, workers, threads)
         _train(cluster, job, workers)
-        outcome: RunStatus = ray.get(job.checkpoints.outcome.remote())
-    if outcome.fault:
-        raise outcome.fault
-    assert outcome.periods == len(periods)
-    _take_on(loop, [CheckpointShard.load(each) for each in outcome.checkpoint])
-    restarts = outcome.starts - 1
+        status: RunStatus = ray.get(job.checkpoints.status.remote())
+    if status.fault:
+        raise status.fault
+    assert status.periods == len(periods)
+    _take_on(loop, [CheckpointShard.load(each) for each in status.checkpoint])
+    restarts = status.starts - 1
     return [
-        f"{workers} Ray worker{'s' * (workers != 1)} exchanged {outcome.exchanged / 1e6:,.1f} MB "
-        f"and checkpointed {outcome.checkpointed / 1e6:,.1f} MB, with {restarts} "
+        f"{workers} Ray worker{'s' * (workers != 1)} exchanged {status.exchanged / 1e6:,.1f} MB "
+        f"and checkpointed {status.checkpointed / 1e6:,.1f} MB, with {restarts} "
         f"restart{'s' * (restarts != 1)}."
     ]
 
 
 def _job(loop: Loop, periods: list[Period], workers: int, threads: int) -> Job:
     signals = list(loop.network.signals)
-    pieces = max(1, min(workers, len(signals)))
+    shards = max(1, min(workers, len(signals)))
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     start = CheckpointShard(loop.network, loop.records, state_of(loop.encoder)).dump()
     return Job(
         periods=periods,
         checkpoints=ray.remote(CheckpointActor)
         .options(num_cpus=0, label_selector=here)
-        .remote(start, pieces),
-        portions={
-            number: [ray.put(portion) for portion in loop.feed(number, period)]
+        .remote(start, shards),
+        chunks={
+            number: [ray.put(chunk) for chunk in loop.feed(number, period)]
             for number, period in enumerate(periods, len(loop.records) + 1)
         },
         signals=signals,
-        pieces=pieces,
+        shards=shards,
         guarded=loop.guarded,
         threads=threads,
         version=version("hedgerank"),
@@ -76,13 +76,17 @@ def _train(cluster: Cluster, job: Job, workers: int) -> None:
             trainer.fit()
         except TrainingFailedError as error:
             raise cluster.failure(error) from error
+        except SystemExit as ended:
+            if ended.code:
+                raise
+            raise KeyboardInterrupt from None  # Ray Train answers Ctrl-C by exiting as a success
 
 
-def _take_on(loop: Loop, pieces: list[CheckpointShard]) -> None:
+def _take_on(loop: Loop, shards: list[CheckpointShard]) -> None:
     """The encoder and the ranker of the first worker, and each signal from the one that has it."""
-    loop.encoder, loop.records[:] = pieces[0].encoder(), pieces[0].records
+    loop.encoder, loop.records[:] = shards[0].encoder(), shards[0].records
     arrays = SavedArrays()
-    for piece in reversed(pieces):
-        arrays |= piece.network.state(loop.encoder.vocabulary.size)
-    notes = {name: s.notes for piece in pieces for name, s in piece.network.signals.items()}
+    for shard in reversed(shards):
+        arrays |= shard.network.state(loop.encoder.vocabulary.size)
+    notes = {name: s.notes for shard in shards for name, s in shard.network.signals.items()}
     loop.network.restore(arrays, notes)

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from hedgerank.cluster import checkpoint
-from hedgerank.cluster.exchange import Workers
+from hedgerank.cluster.exchange import TorchProcessGroup
 from hedgerank.core.errors import ClusterError, HedgerankError
 from hedgerank.core.rows import Rows
 from hedgerank.signals.base import PeriodContext
@@ -23,24 +23,24 @@ class Job:
     """What every worker is told."""
 
     periods: list[Period]
-    portions: dict[int, list[Any]]  # in the object store, by the period's number
+    chunks: dict[int, list[Any]]  # in the object store, by the period's number
     signals: list[str]
-    pieces: int  # of a checkpoint
-    checkpoints: Any
+    shards: int  # of a checkpoint
+    checkpoints: Any  # the handle of the `CheckpointActor`
     guarded: bool
     threads: int
     version: str
 
     def feed(self, number: int, period: Period) -> Iterator[Rows]:
         """Copies, since the object store's arrays cannot be written to."""
-        return (copy.deepcopy(ray.get(each)) for each in self.portions[number])
+        return (copy.deepcopy(ray.get(each)) for each in self.chunks[number])
 
 
 def work(job: Job) -> None:
     """Go on from the latest checkpoint. Ray Train calls this again if any worker dies."""
-    group = Workers()
+    group = TorchProcessGroup()
     try:
-        if others := set(group.told(version("hedgerank"))) - {job.version}:
+        if others := set(group.all_gather(version("hedgerank"))) - {job.version}:
             raise ClusterError(
                 f"A Ray worker has hedgerank {min(others)}, and this is {job.version}. Install "
                 "one version on every node."
@@ -52,7 +52,7 @@ def work(job: Job) -> None:
         ray.get(job.checkpoints.refuse.remote(fault))
 
 
-def _resumed(job: Job, group: Workers) -> "WorkerLoop":
+def _resumed(job: Job, group: TorchProcessGroup) -> "WorkerLoop":
     done, first, own = ray.get(job.checkpoints.resume.remote(group.rank))
     shared = checkpoint.CheckpointShard.load(first)
     network = (checkpoint.CheckpointShard.load(own) if own else shared).network
@@ -75,7 +75,7 @@ def _resumed(job: Job, group: Workers) -> "WorkerLoop":
 class WorkerLoop(Loop):
     """The loop over this worker's share of the ranker's steps, and its own signals."""
 
-    group: Workers = field(default_factory=Workers)
+    group: TorchProcessGroup = field(default_factory=TorchProcessGroup)
     job: Job
     done: int  # periods of this run
     _encoders: dict[int, checkpoint.EncoderState] = field(default_factory=dict)
@@ -83,10 +83,10 @@ class WorkerLoop(Loop):
 
     def _encode(self, number: int, period: Period) -> Iterator[EncodedChunk]:
         """Copy the encoder as it closes a period: it is further on when that has been learned."""
-        for piece in super()._encode(number, period):
-            if piece.batch is None and self.group.rank == 0:
+        for chunk in super()._encode(number, period):
+            if chunk.batch is None and self.group.rank == 0:
                 self._encoders[number] = checkpoint.state_of(self.encoder)
-            yield piece
+            yield chunk
 
     def _each_signal(self, contexts: dict[str, PeriodContext], hook: str, *arguments: Any) -> None:
         """Hold an error until the period ends: the other workers would wait for this one."""
@@ -100,19 +100,19 @@ class WorkerLoop(Loop):
         self,
         number: int,
         period: Period,
-        pieces: Iterator[EncodedChunk],
+        chunks: Iterator[EncodedChunk],
         tick: Callable[[int], None],
     ) -> None:
         group, before = self.group, self.group.sent
-        super()._learn(number, period, pieces, tick)
-        faults, sent = zip(*group.told((self._fault, group.sent - before)), strict=True)
+        super()._learn(number, period, chunks, tick)
+        faults, sent = zip(*group.all_gather((self._fault, group.sent - before)), strict=True)
         if any(faults):
             raise next(filter(None, faults))
         self.done += 1
-        if group.rank < self.job.pieces:
-            piece = checkpoint.CheckpointShard(
+        if group.rank < self.job.shards:
+            shard = checkpoint.CheckpointShard(
                 self.network, self.records, self._encoders.pop(number, None)
             )
             ray.get(
-                self.job.checkpoints.keep.remote(self.done, group.rank, piece.dump(), sum(sent))
+                self.job.checkpoints.save.remote(self.done, group.rank, shard.dump(), sum(sent))
             )
