@@ -27,7 +27,7 @@ from hedgerank.core.metrics import quantile_bins
 from hedgerank.core.results import Section
 from hedgerank.evaluation.held_out import score_held_out
 from hedgerank.features.reading import TableRows, open_log
-from hedgerank.features.requests import Request
+from hedgerank.features.requests import RequestParser
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.simulation import VideoPlatform
 
@@ -220,9 +220,7 @@ def scoring(options: argparse.Namespace) -> None:
     encoding: list[float] = []
     for _ in range(30):
         for name, scorer in scorers.items():
-            rows = Request(scorer.encoder.parser, request["user"], request["candidates"], {}).rows(
-                []
-            )
+            rows = RequestParser(scorer.encoder.parser).parse(**request).rows
             times[name] += [_cpu_seconds(scorer.score, rows) for _ in range(20)]
             encoding += [_cpu_seconds(scorer.encoder.encode, rows) for _ in range(5)]
     medians = {name: 1000 * statistics.median(each) for name, each in times.items()}

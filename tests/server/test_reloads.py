@@ -63,7 +63,7 @@ def test_a_new_policy_is_picked_up_and_a_broken_one_refused(site, video, ask, me
     client.look()
     request = {"user": 1, "context": {"source": "popular"}}
     expected = video.model.rank(list(range(20)), **request, policy=site.policy)
-    for text in ("", "[policy", "value = { nothing = 1.0 }", f"{BY_LIKES}[servnig]"):
+    for text in ("", "[policy", "value = { clik = 1.0 }", f"{BY_LIKES}[servnig]"):
         assert ask(client)["items"] == expected
         site.policy.write_text(text)
         client.look()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -9,17 +10,17 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hedgerank.config.debias import Debias
+from hedgerank.config.policy_checks import KnownColumns
 from hedgerank.config.sections import Activity, Features, Log, RankerShape, Task, Training
 from hedgerank.config.serving import Serving
 from hedgerank.config.signal import SignalSection
 from hedgerank.config.state import Live, State
 from hedgerank.config.uncertainty import Uncertainty
 from hedgerank.config.uplift import Uplift
-from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.errors import suggest
 from hedgerank.core.links import Kind
 from hedgerank.core.schema import Settings, Table, read_settings
 from hedgerank.policy.policy import Policy
-from hedgerank.policy.when import check_conditions
 
 RESERVED = ("user", "item", "uplift", "activity", "score", "rank", "input", "value")
 _FACTS = {
@@ -87,32 +88,42 @@ class Config(Table):
         added = (signal.columns(name, self) for name, signal in self.signals.items())
         return [*self.tasks, *self.facts, *(column for columns in added for column in columns)]
 
+    @cached_property
+    def history_columns(self) -> list[str]:
+        """What a policy can ask about a user and an item: `seen`, and `done.TASK`."""
+        if not (self.log.user and self.log.item):
+            return []
+        names = ["seen", *(f"done.{name}" for name, task in self.tasks.items() if task.label)]
+        return [name for name in names if name not in (*self.tasks, *self.feature_names)]
+
     def column_of(self, name: str) -> str:
         """The name itself, or the id column that "user" or "item" stands for."""
         return self.log.ids.get(name, name)
 
-    def adopt(self, policy: Policy) -> Policy:
-        """A policy checked against this config, with the default value model if it has none."""
+    def adopt(self, policy: Policy, in_tables: Callable[[str], bool] | None = None) -> Policy:
+        """A policy checked against this config, with the default value model if it has none.
+
+        Args:
+            policy: The policy to check.
+            in_tables: Whether the model's tables have a column, if there is a model yet.
+        """
         policy = policy.model_copy(update={"value": policy.value or self._default_value()})
-        numbers = [name for name in (*self.columns, *self.features.numeric) if name != "activity"]
-        for name in policy.columns():
-            if name in _FACTS and name not in self.facts:
-                needs = " and ".join(f"`{key}`" for key in _FACTS[name])
-                raise ConfigError(f'policy: "{name}" exists only when [log] names {needs}.')
-            if name not in numbers and (name in policy.numbers() or "." in name):
-                if name in self.feature_names and name not in policy.numbers():
-                    continue
-                hint = suggest(name, numbers)
-                raise ConfigError(f'policy: "{name}" is not a signal or a numeric feature. {hint}')
-        for number, step in enumerate(policy.steps, 1):
-            try:
-                for name in set(step.categories()) & {*numbers, *self.features.text, "activity"}:
-                    raise ValueError(f'"{name}" must be a categorical or tag column.')
-                check_conditions(step.when, numbers, self.features.text)
-                step.check(self.kinds, policy.value)
-            except ValueError as error:
-                raise ConfigError(f"policy, step {number} ({step.do}): {error}") from None
+        self.known_columns(in_tables).check(policy, self.kinds)
         return policy
+
+    def known_columns(self, in_tables: Callable[[str], bool] | None = None) -> KnownColumns:
+        """The columns that a policy can read with no help from the candidates."""
+        numbers = [*self.columns, *self.features.numeric, *self.history_columns]
+        absent = [fact for fact in _FACTS if fact not in self.facts]
+        named = {fact: " and ".join(f"`{key}`" for key in _FACTS[fact]) for fact in absent}
+        return KnownColumns(
+            numbers=[name for name in numbers if name != "activity"],
+            categories=[*self.categorical, *self.log.ids, *self.features.tags, "activity"],
+            texts=self.features.text,
+            unavailable={fact: f"[log] names {keys}" for fact, keys in named.items()},
+            families=[*self.tasks, *self.signals, "user", "item", "uplift", "done"],
+            in_tables=in_tables or (lambda _: False),
+        )
 
     def _default_value(self) -> dict[str, float]:
         offers = [signal.default_value() for signal in self.signals.values()]

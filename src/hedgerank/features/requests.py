@@ -1,171 +1,207 @@
-"""One request, as Python or JSON values, as `Rows`: what `Parser` does for a file."""
+"""One request, as Python or JSON values, as `Rows`: what `Parser` does for a file.
 
-import struct
+The work follows the size of the request. A value of the context is converted once, and stays a
+column of one value unless a candidate overrides it.
+"""
+
 from collections.abc import Mapping, Sequence
-from datetime import date
-from functools import lru_cache, reduce
+from dataclasses import dataclass
+from functools import reduce
 from operator import iadd, itemgetter
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import polars as pl
+from msgspec import UNSET
 
-from hedgerank.core.arrays import Array, absent_like, count, take
+from hedgerank.core.arrays import Array, Columns, absent_like, take
 from hedgerank.core.errors import DataError
-from hedgerank.core.keys import keys_of_columns, keys_of_values, text_of
 from hedgerank.core.rows import Rows
-from hedgerank.features.parsing import LARGEST, Parser, outside, tag_matrix
-from hedgerank.io.chunks import parse_number, split_tags
-from hedgerank.io.header import loose
-from hedgerank.io.sources import open_sources
+from hedgerank.features.field_names import FieldNames
+from hedgerank.features.fields import overlaid
+from hedgerank.features.parsing import Parser, outside
+from hedgerank.features.values import (
+    Conversion,
+    as_numbers,
+    convert,
+    feature_conversion,
+    field_conversion,
+)
+from hedgerank.policy.fields import CandidateField
 
-_LEFT_OUT = object()
+# A list of ids and mappings, or equally long columns in which UNSET marks a value that is left out.
+RawCandidates = Sequence[Any] | Mapping[str, Sequence[Any]]
 
 
+@dataclass(frozen=True)
 class Request:
-    """The values of a request by column. A candidate's own field overrides the context's."""
+    """One parsed request."""
 
-    def __init__(
-        self, parser: Parser, user: Any, candidates: Sequence[Any], context: Mapping[str, Any]
-    ) -> None:
-        self._parser, log = parser, parser.config.log
-        self._shared = ({log.user: user} if log.user else {}) | dict(context)
-        if user is not None and log.user:
-            self._shared[log.user] = user
-        self._size = len(candidates)
-        self._values: dict[str, Sequence[Any]] = {}  # only the columns that candidates mention
-        self._gaps: dict[str, Array] = {}  # for each column, the candidates that leave it out
-        self._dicts: Sequence[Mapping[str, Any]] = ()
-        types = set(map(type, candidates))
-        if types <= {str, int, float} and log.item:
-            self._values[log.item] = candidates
-        elif types == {dict}:
-            self._dicts = candidates
+    items: Sequence[Any]  # each candidate's id as it was given, or its index if there are no ids
+    rows: Rows  # a column that all candidates share has a single value
+
+
+class _Reading(NamedTuple):
+    """How one field of a request becomes one column of its rows."""
+
+    field: str
+    target: Literal["features", "scores", "extra"]
+    name: str
+    conversion: Conversion
+    optional: bool
+
+
+class RequestParser:
+    """Parses the requests for one model and policy. Threads may share it.
+
+    Args:
+        parser: The model's parser.
+        fields: What the policy reads besides the features.
+    """
+
+    def __init__(self, parser: Parser, fields: Sequence[CandidateField] = ()) -> None:
+        self._user, self._item = parser.config.log.user, parser.config.log.item
+        self._predictions = parser.predictions
+        self._readings = [
+            *(
+                _Reading(
+                    parser.column(name),
+                    "features",
+                    name,
+                    feature_conversion(parser, name),
+                    name in parser.described,
+                )
+                for name in parser.types
+            ),
+            *(
+                _Reading(str(score.source), "scores", score.name, as_numbers, False)
+                for score in parser.predictions
+            ),
+            *(
+                _Reading(f.name, "extra", f.label, field_conversion(parser, f), f.optional)
+                for f in fields
+            ),
+        ]
+        self.field_names = FieldNames(reading.field for reading in self._readings)
+
+    def parse(
+        self,
+        user: Any,
+        candidates: RawCandidates,
+        context: Mapping[str, Any] | None = None,
+        time: int | None = None,
+    ) -> Request:
+        """Parse a request, or raise a DataError that names the field at fault.
+
+        Args:
+            user: The user's id, or None.
+            candidates: At least one. A candidate's own field overrides the context's.
+            context: The fields that the candidates share.
+            time: When it is ranked, in epoch milliseconds.
+        """
+        shared = self._shared(user, context)
+        if isinstance(candidates, Mapping):
+            own, size = candidates, len(next(iter(candidates.values())))
         else:
-            self._dicts = [self._as_dict(n, each) for n, each in enumerate(candidates)]
-
-    def items(self) -> Sequence[Any]:
-        """Each candidate's id as it was given, or its index if the model has no item column."""
-        return self._values.get(self._parser.config.log.item or "", range(self._size))
-
-    def rows(self, extra_keys: Sequence[str] = ()) -> Rows:
-        """The request's columns. One that all candidates share has a single value."""
-        parser = self._parser
-        types = parser.types | dict.fromkeys(extra_keys, "key")
-        scores = {str(column.source): column for column in parser.predictions}
-        self._collect(names := [*map(parser.column, types), *scores])
-        self._check_spelling(names)
-        given = {name: values for name in types if (values := self._given(name)) is not None}
-        keyed = [name for name in given if types[name] == "key"]
-        try:
-            rows = dict(zip(keyed, keys_of_columns([given[n] for n in keyed]), strict=True))
-        except TypeError:
-            rows = {name: self._convert(name, "key", given[name]) for name in keyed}
-        rows |= {n: self._convert(n, types[n], v) for n, v in given.items() if n not in rows}
-        for name, column in rows.items():
-            if (gaps := self._gaps.get(parser.column(name))) is not None:
-                column[gaps] = absent_like(column, 1)
-        logged = {}
-        for score in parser.predictions:
-            source = str(score.source)
-            logged[score.name] = self._convert(source, "number", self._given(source) or [])
-            if fault := outside(score, logged[score.name], may_lack=False):
+            own, size = self._columns(candidates), len(candidates)
+        items = own.get(self._item or "", range(size))
+        parsed: dict[str, Columns] = {"features": {}, "scores": {}, "extra": {}}
+        for field, target, name, conversion, optional in self._readings:
+            if (values := own.get(field)) is not None:
+                try:
+                    parsed[target][name] = conversion(values)
+                except (TypeError, ValueError, OverflowError):  # a gap, or else a bad value
+                    default = shared.get(field, UNSET)
+                    for row, value in enumerate(() if optional or field in shared else values):
+                        if value is UNSET:
+                            raise lacking(f"candidates[{row}]", field) from None
+                    parsed[target][name] = with_gaps(conversion, field, values, default)
+                    if field == self._item:
+                        items = [default if item is UNSET else item for item in items]
+            elif field in shared:
+                parsed[target][name] = convert(conversion, field, [shared[field]])
+            elif not optional:
+                raise lacking("The request", field)
+        for score in self._predictions:
+            if fault := outside(score, parsed["scores"][score.name], may_lack=False):
                 raise DataError(f"candidates[{fault[0]}]: {fault[1]}")
-        if max(count(rows), count(logged)) < self._size:  # the candidates share every field
-            rows, logged = (take(each, np.zeros(self._size, int)) for each in (rows, logged))
-        extra = {name: rows.pop(name) for name in extra_keys if name not in parser.types}
-        return Rows(features=rows, scores=logged, extra=extra)
+        features, scores, extra = parsed.values()
+        if self._item not in own:  # the candidates may share every feature
+            features, scores = _one_for_each(features, size), _one_for_each(scores, size)
+        times = None if time is None else np.array([time], np.int64)
+        return Request(items, Rows(features=features, scores=scores, extra=extra, time=times))
 
-    def _as_dict(self, index: int, candidate: Any) -> Mapping[str, Any]:
+    def _shared(self, user: Any, context: Mapping[str, Any] | None) -> dict[str, Any]:
+        shared = {}
+        if context:
+            self.field_names.check([context])
+            shared.update(self.field_names.unnested(context))
+        if self._user and (user is not None or self._user not in shared):
+            shared[self._user] = user
+        return shared
+
+    def _columns(self, candidates: Sequence[Any]) -> Mapping[str, Sequence[Any]]:
+        """The values of each field that any candidate has, with UNSET for those that lack it."""
+        names, types = self.field_names, set(map(type, candidates))
+        if self._item and types <= {str, int, float}:
+            return {self._item: candidates}
+        if types != {dict}:
+            candidates = [self._as_dict(index, each) for index, each in enumerate(candidates)]
+        # Usually every candidate has the fields of the first, and no others.
+        columns = _transposed(candidates, [name for name in names.names if name in candidates[0]])
+        if columns and sum(map(len, candidates)) == len(columns) * len(candidates):
+            return columns
+        given = names.check(candidates)
+        if not names.parents.isdisjoint(given):
+            candidates = [names.unnested(each) for each in candidates]
+            given = set().union(*candidates)
+        others = [name for name in names.names if name in given and name not in columns]
+        return columns | {name: [each.get(name, UNSET) for each in candidates] for name in others}
+
+    def _as_dict(self, index: int, candidate: Any) -> dict[str, Any]:
         if isinstance(candidate, Mapping):
-            return candidate
-        if not (item := self._parser.config.log.item):
+            return dict(candidate)
+        if not self._item:
             raise DataError(f"candidates[{index}]: this model has no item ids, so give its fields.")
-        return {item: candidate}
-
-    def _collect(self, names: Sequence[str]) -> None:
-        dicts = self._dicts
-        if not dicts:
-            return
-        try:  # usually every candidate has the fields of the first, and no others
-            present = [name for name in dict.fromkeys(names) if name in dicts[0]]
-            flat: list[Any] = []
-            if len(present) > 1:
-                reduce(iadd, map(itemgetter(*present), dicts), flat)
-            elif present:
-                flat += map(itemgetter(*present), dicts)
-            self._values = {name: flat[at :: len(present)] for at, name in enumerate(present)}
-            if set(names) <= set(self._values) or set(map(len, dicts)) == {len(self._values)}:
-                return
-        except KeyError:
-            self._values = {}
-        for name in (set(names) - set(self._values)) & set().union(*dicts):
-            default = self._shared.get(name, _LEFT_OUT)
-            values = [each.get(name, default) for each in dicts]
-            self._values[name] = [None if value is _LEFT_OUT else value for value in values]
-            if len(gaps := np.flatnonzero([value is _LEFT_OUT for value in values])):
-                self._gaps[name] = gaps
-
-    def _check_spelling(self, names: Sequence[str]) -> None:
-        """Other fields are ignored, but one that is nearly a feature's name was meant to count."""
-        fields = {*self._shared, *(self._dicts[0] if self._dicts else ())}
-        for field in fields.difference(names):
-            meant = _loosely(tuple(names)).get(loose(str(field)))
-            if meant and meant not in fields:
-                raise DataError(f'Field "{field}": spell it "{meant}".')
-
-    def _given(self, name: str) -> Sequence[Any] | None:
-        column, optional = self._parser.column(name), name in self._parser.described
-        if column in self._values and (optional or column not in self._gaps):
-            return self._values[column]
-        if column in self._shared:
-            return [self._shared[column]]
-        if optional:
-            return None
-        place = f"candidates[{self._gaps[column][0]}]" if column in self._gaps else "The request"
-        raise DataError(
-            f'{place} has no "{column}". Give it in each candidate or in the context; '
-            "null means unknown."
-        )
-
-    def _convert(self, name: str, kind: str, values: Sequence[Any]) -> Array:
-        try:
-            return self._converted(name, kind, values)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise DataError(f'Field "{self._parser.column(name)}": {error}') from None
-
-    def _converted(self, name: str, kind: str, values: Sequence[Any]) -> Array:
-        parser = self._parser
-        if kind == "key":
-            return keys_of_values(values)
-        if kind == "number":
-            return np.maximum(np.minimum(_numbers(values), LARGEST), -LARGEST)
-        if kind == "tags":
-            lists = [_tags(value)[: parser.config.features.max_tags] for value in values]
-            keys = keys_of_values([tag for tags in lists for tag in tags])
-            return tag_matrix(keys, np.fromiter(map(len, lists), np.int64))
-        texts = [v.isoformat() if isinstance(v, date) else text_of(v).strip() for v in values]
-        if kind == "text" and parser.text:
-            return parser.text.encode(texts)
-        frame = pl.DataFrame({parser.column(name): texts})
-        return parser.attributes(next(open_sources(frame)[0].chunks(rows=len(texts))), [name])[name]
+        return {self._item: candidate}
 
 
-@lru_cache(32)
-def _loosely(names: tuple[str, ...]) -> dict[str, str]:
-    return {loose(name): name for name in names}
+def lacking(who: str, field: str) -> DataError:
+    """The error for a field that is needed and is not there."""
+    return DataError(
+        f'{who} has no "{field}". Give it in each candidate or in the context; null means unknown.'
+    )
 
 
-def _numbers(values: Sequence[Any]) -> Array:
+def _transposed(dicts: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+    """The values under each name, or nothing unless every dict has every name."""
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
-    except struct.error:
-        if set(map(type, values)) <= {float, int, type(None)}:
-            return np.fromiter(values, np.float64, len(values))
-        return np.array([parse_number(text_of(value)) for value in values])
+        if len(names) < 2:
+            return {name: list(map(itemgetter(name), dicts)) for name in names}
+        cells: list[Any] = reduce(iadd, map(itemgetter(*names), dicts), [])
+    except KeyError:
+        return {}
+    return {name: cells[place :: len(names)] for place, name in enumerate(names)}
 
 
-def _tags(value: Any) -> Sequence[Any]:
-    if isinstance(value, list | tuple | np.ndarray):
-        return [tag for tag in value if tag is not None and tag != ""]
-    return split_tags(text_of(value))
+def with_gaps(conversion: Conversion, field: str, values: Sequence[Any], shared: Any) -> Array:
+    """The column of a field that some candidates leave out.
+
+    Args:
+        conversion: How to read it.
+        field: Its name, for messages.
+        values: With UNSET for those that leave it out.
+        shared: What they take in its place. If that is UNSET too, they are to be looked up.
+    """
+    gives = np.array([value is not UNSET for value in values])
+    given = convert(conversion, field, [value for value in values if value is not UNSET] or [None])
+    if gives.all():
+        return given
+    default = absent_like(given, 1) if shared is UNSET else convert(conversion, field, [shared])
+    return overlaid(default.repeat(len(values), axis=0), gives, given)
+
+
+def _one_for_each(columns: Columns, size: int) -> Columns:
+    """The columns, repeated if they all have a single value, so that they tell the size."""
+    if any(len(column) == size for column in columns.values()):
+        return columns
+    return take(columns, np.zeros(size, np.int64))

@@ -1,7 +1,7 @@
 """A policy: the value model, then its steps in order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 from typing import Annotated, Self
@@ -10,13 +10,15 @@ import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from hedgerank.core.arrays import Array
+from hedgerank.core.compiled import compiled
+from hedgerank.core.keys import Matching
 from hedgerank.core.links import Kind
 from hedgerank.core.schema import Settings, Table, read_settings
-from hedgerank.policy.candidates import Candidates, Mask, Scores, places_in_runs
+from hedgerank.policy.candidates import Candidates, Mask, Scores
+from hedgerank.policy.ordering import ordered
 from hedgerank.policy.step import Step
 from hedgerank.policy.steps import step_from
-from hedgerank.policy.steps.limit import Limit, within_limits
-from hedgerank.policy.when import holds, needs_number
+from hedgerank.policy.when import meets, needs_number
 from hedgerank.policy.withholding import Flips
 
 
@@ -29,6 +31,7 @@ class Ranking:
     score: Scores  # for each candidate
     parts: dict[str, Scores]  # each term's and step's part in the score; they add up to it
     dropped: dict[str, Mask]  # for each step that can drop candidates, those that it did
+    pinned: Mask | None = None  # the candidates that hold a fixed place, if any step pins
     withheld: Mask | None = None  # by the steps that withhold, if there are any, or by a flip
     propensity: Scores | None = None  # of being kept, where `Flips` left that to chance; else NaN
 
@@ -37,9 +40,16 @@ class Ranking:
         wanted = slice(None) if top is None else self.rank <= top
         return self.order[wanted], self.rank[wanted]
 
+    def shuffled(self, rng: np.random.Generator) -> Self:
+        """The ranking of one request in a random order, with pinned candidates in their places."""
+        order = self.order.copy()
+        free = slice(None) if self.pinned is None else ~self.pinned[order]
+        order[free] = rng.permutation(order[free])
+        return replace(self, order=order)
+
 
 class Policy(Table):
-    """`[policy]`: the score is Σ weight × column, and the steps then adjust it."""
+    """`[policy]`: the score is Σ weight × column or expression, and the steps then adjust it."""
 
     value: dict[str, float] = Field(default_factory=dict)
     steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(step_from)]] = Field(
@@ -53,14 +63,19 @@ class Policy(Table):
         return cls.parse(values.get("policy", values), where)
 
     def numbers(self) -> list[str]:
-        """The columns that must be signals or numeric features."""
+        """The columns that its steps read as numbers."""
         ranged = [n for step in self.steps for n, test in step.when.items() if needs_number(test)]
-        return [*self.value, *(name for step in self.steps for name in step.numbers()), *ranged]
+        return [*(name for step in self.steps for name in step.numbers()), *ranged]
 
-    def columns(self) -> list[str]:
-        """Every column that the policy reads."""
+    def names(self) -> list[str]:
+        """The columns that its steps name outside of `where`."""
         others = (name for step in self.steps for name in (*step.when, *step.categories()))
         return list(dict.fromkeys([*self.numbers(), *others]))
+
+    def columns(self) -> list[str]:
+        """Every column that `rank` reads. Each expression has one, which holds its values."""
+        conditions = (step.where_column for step in self.steps if step.where_column)
+        return list(dict.fromkeys([*self.value, *self.names(), *conditions]))
 
     def rank(
         self,
@@ -68,68 +83,92 @@ class Policy(Table):
         request: Array,
         kinds: Mapping[str, Kind],
         flips: Flips | None = None,
+        matching: Mapping[str, Matching] | None = None,
     ) -> Ranking:
-        """Order the candidates of each request. Ties keep the order of the input."""
-        parts = {
-            f"value.{name}": weight * _missing_as_zero(columns[name])
-            for name, weight in self.value.items()
-        }
+        """Order the candidates of each request. Ties keep the order of the input.
+
+        Args:
+            columns: One for each name in `columns()`.
+            request: The request of each candidate, counted from 0.
+            kinds: The kind of each task.
+            flips: Reverses some decisions to withhold, at random.
+            matching: How each column of keys was keyed, if not as an id.
+        """
+        size = len(request)
+        everyone, score = np.ones(size, bool), np.zeros(size)
         candidates = Candidates(
             columns=columns,
             request=request,
             kinds=kinds,
             value=self.value,
-            score=sum(parts.values(), np.zeros(len(request))),
-            kept=np.ones(len(request), bool),
+            score=score,
+            kept=everyone,
         )
-        dropped, limits, withholding = {}, [], {}
+        parts = {
+            f"value.{name}": _added(columns[name], weight, everyone, score)
+            for name, weight in self.value.items()
+        }
+        dropped, withholding, applied = {}, {}, []
         for number, step in enumerate(self.steps, 1):
-            name, applies = f"step{number}.{step.do}", holds(step.when, candidates)
+            name = f"step{number}.{step.do}"
+            applies = _applies(step, columns, everyone, matching or {})
+            applied.append((step, applies))
             if np.count_nonzero(applies):  # in a request for one user, often it does not
-                parts[name] = _missing_as_zero(step.change(candidates), applies)
-                candidates.score = candidates.score + parts[name]
+                parts[name] = _added(step.change(candidates), 1.0, applies, score)
             else:
-                parts[name] = np.zeros(len(request))
-            if (drops := step.drops(candidates, applies & candidates.kept)) is not None:
-                dropped[name] = drops & applies & candidates.kept
+                parts[name] = np.zeros(size)
+            exposed = applies & candidates.kept
+            if (drops := step.drops(candidates, exposed)) is not None:
+                dropped[name] = drops & exposed
                 if step.withholds:
                     withholding[name] = applies
                 else:
-                    candidates.kept = candidates.kept & ~dropped[name]
-            if isinstance(step, Limit):
-                limits.append((step, applies))
-        several = np.count_nonzero(request)
-        by_score = np.lexsort((-candidates.score, request) if several else (-candidates.score,))
-
-        def ordered(kept: Mask) -> tuple[Array, Array]:
-            order = by_score[kept[by_score]]
-            if limits and len(order):
-                order = within_limits(order, limits, candidates)
-            places = places_in_runs(request[order]) if several else np.arange(len(order))
-            return order, places + 1
+                    candidates.kept = candidates.kept ^ dropped[name]
 
         kept, withheld, propensity = candidates.kept, None, None
         if withholding:
             withheld = reduce(or_, (dropped[name] for name in withholding)) & kept
             if flips:
-                order, rank = ordered(kept)
-                order = order[rank <= (flips.top or len(order))]
+                order, rank, _ = ordered(candidates, kept, applied)
+                order = order[rank <= flips.top] if flips.top else order
                 among = order[reduce(or_, withholding.values())[order]]
                 withheld, propensity = flips.apply(withheld, among)
             dropped |= {name: dropped[name] & withheld for name in withholding}
             kept = kept & ~withheld
-        order, rank = ordered(kept)
+        order, rank, pinned = ordered(candidates, kept, applied)
         return Ranking(
             order=order,
             rank=rank,
-            score=candidates.score,
+            score=score,
             parts=parts,
             dropped=dropped,
+            pinned=pinned,
             withheld=withheld,
             propensity=propensity,
         )
 
 
-def _missing_as_zero(column: Array, applies: Mask | bool = True) -> Scores:
-    column = np.asarray(column, np.float64)
-    return np.where(np.isfinite(column) & applies, column, 0)
+def _applies(
+    step: Step, columns: Mapping[str, Array], everyone: Mask, matching: Mapping[str, Matching]
+) -> Mask:
+    """The candidates that meet every condition of a step."""
+    applies = everyone if (where := step.where_column) is None else everyone & columns[where]
+    for name, condition in step.when.items():
+        applies = applies & meets(columns[name], condition, matching.get(name, Matching.ID))
+    return applies
+
+
+def _added(values: Array, weight: float, applies: Mask, score: Scores) -> Scores:
+    """Add weighted values to the score where they apply and are finite. Returns what was added."""
+    part = np.empty(len(score))
+    part[:] = values
+    _add(part, weight, applies, score)
+    return part
+
+
+@compiled
+def _add(part: Scores, weight: float, applies: Mask, score: Scores) -> None:
+    for row in range(len(part)):
+        amount = weight * part[row]
+        part[row] = amount if applies[row] and np.isfinite(amount) else 0.0
+        score[row] += part[row]

@@ -1,15 +1,18 @@
 """The `when` of a step: which candidates it applies to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PlainValidator, SerializeAsAny, model_validator
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.keys import keys_of_values
+from hedgerank.core.keys import Matching, keys_of_values
 from hedgerank.core.schema import Table
-from hedgerank.policy.candidates import Candidates, Mask
+from hedgerank.policy.candidates import Mask
+
+_FEW = 16  # up to this many values, comparing with each is faster than a search
 
 
 class Range(Table):
@@ -55,20 +58,28 @@ def check_conditions(
             raise ValueError(f'`when` compares the number "{name}" with text: {condition}.')
 
 
-def holds(when: Mapping[str, Condition], candidates: Candidates) -> Mask:
-    """The candidates that meet every condition. A list of tags meets one if any tag does."""
-    mask = np.ones(len(candidates), bool)
-    for name, condition in when.items():
-        mask &= _meets(candidates[name], condition)
-    return mask
-
-
-def _meets(column: Array, condition: Condition) -> Mask:
+def meets(column: Array, condition: Condition, matching: Matching) -> Mask:
+    """The candidates that meet a condition. A list of tags meets it if any tag does."""
     if isinstance(condition, Range):
         low = -np.inf if condition.above is None else condition.above
         high = np.inf if condition.below is None else condition.below
         return (column > low) & (column < high)
     if column.dtype == np.uint64:
-        condition = keys_of_values(condition)
-    met = np.logical_or.reduce([column == value for value in condition])
-    return met if met.ndim == 1 else met.any(axis=1)
+        return is_among(column, _keys(tuple(condition), matching))
+    return is_among(column, condition)
+
+
+def is_among(column: Array, values: Sequence[Any]) -> Mask:
+    """Which rows have one of the values, in any cell if the column is a matrix."""
+    if len(values) > _FEW:
+        found = np.isin(column, values)
+    else:
+        found = column == values[0]
+        for value in values[1:]:
+            found |= column == value
+    return found if found.ndim == 1 else found.any(axis=1)
+
+
+@lru_cache(1024)
+def _keys(values: tuple[Any, ...], matching: Matching) -> list[np.uint64]:
+    return list(keys_of_values(values, matching))

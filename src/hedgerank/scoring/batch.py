@@ -14,11 +14,13 @@ from hedgerank.core.errors import DataError
 from hedgerank.core.keys import Keys
 from hedgerank.core.parallel import ahead, mapped
 from hedgerank.core.rows import Rows
+from hedgerank.features.fields import read_fields, require_fields
 from hedgerank.features.reading import chunks_of
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.header import loose
 from hedgerank.io.sources import Source
 from hedgerank.io.spool import grouped
+from hedgerank.policy.fields import CandidateField
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.scorer import Scored, Scorer
 
@@ -42,7 +44,7 @@ def score_sources(
 ) -> Iterator[pl.DataFrame]:
     """Every input row, in order, with the signal columns; a chunk at a time."""
     empty = True
-    for chunk, scored in _scored(scorer, sources, (), threads):
+    for chunk, scored in _scored(scorer, parsed(scorer, sources, (), threads), threads):
         empty = False
         yield joined(chunk.frame, scored.columns)
     if empty:
@@ -65,16 +67,16 @@ def rank_sources(
     """
     scorer, log = decider.scorer, decider.scorer.config.log
     by = _grouping(scorer.config, sources)
-    keys = [*decider.extra_keys, *([by] if by and by != log.user else [])]
+    request_column = by if by != log.user else None
 
     def candidates() -> Iterator[_Unranked]:
         read = 0
-        for chunk, scored in _scored(scorer, sources, keys, threads):
-            rows = replace(scored.rows, request_id=scored.rows.extra.get(by or ""))
+        chunks = parsed(scorer, sources, decider.fields, threads, request_column)
+        for chunk, scored in _scored(scorer, chunks, threads):
             yield _Unranked(
                 frame=chunk.frame,
                 inputs=decider.inputs(scored, len(chunk)),
-                request=rows.lists(log.user),
+                request=scored.rows.lists(log.user),
                 row=np.arange(read, read := read + len(chunk)),
             )
 
@@ -131,26 +133,36 @@ def _series(name: str, values: Array) -> pl.Series:
 
 
 def _scored(
-    scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
+    scorer: Scorer, chunks: Iterator[tuple[Chunk, Rows]], threads: int
 ) -> Iterator[tuple[Chunk, Scored[Rows]]]:
-    chunks = parsed(scorer, sources, keys, threads)
     return mapped(lambda each: (each[0], scorer.score(each[1])), chunks, threads)
 
 
 def parsed(
-    scorer: Scorer, sources: Sequence[Source], keys: Sequence[str], threads: int
+    scorer: Scorer,
+    sources: Sequence[Source],
+    fields: Sequence[CandidateField],
+    threads: int,
+    request_column: str | None = None,
 ) -> Iterator[tuple[Chunk, Rows]]:
-    """Each chunk with its rows to score, which also hold the columns `keys`."""
+    """Each chunk with its rows to score, which also hold these fields and request ids."""
     parser, spellings = scorer.encoder.parser, dict[str, str]()
+    time = scorer.config.log.time if scorer.config.live else None
 
     def check(source: Source) -> None:
         parser.require_features(source)
-        for name in keys:
-            source.require(name, "for grouping, or for the policy")
+        require_fields(source, fields)
+        if request_column:
+            source.require(request_column, "the request's id")
 
     def parse(read: tuple[int, Chunk]) -> tuple[Chunk, Rows]:
         chunk = read[1]
-        rows = replace(parser.features(chunk), extra={name: chunk.keys(name) for name in keys})
+        rows = replace(parser.features(chunk), extra=read_fields(parser, chunk, fields))
+        if request_column:
+            ids = chunk.keys(request_column, parser.matching(request_column))
+            rows = replace(rows, request_id=ids)
+        if time and chunk.has(time):
+            rows = replace(rows, time=parser.times(chunk))
         for name in chunk.frame.columns:  # files that spell a column differently fill one column
             if chunk.source.find(first := spellings.setdefault(loose(name), name)) == name != first:
                 chunk.frame = chunk.frame.rename({name: first})

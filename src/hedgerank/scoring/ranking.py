@@ -1,17 +1,20 @@
 """A scorer and a policy together: from candidates to their order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, Columns
-from hedgerank.core.errors import ConfigError, RefusedError
+from hedgerank.core.arrays import Array, Columns, absent_like, stacked, take
+from hedgerank.core.errors import ConfigError
 from hedgerank.core.rows import Rows
-from hedgerank.features.requests import Request
+from hedgerank.features.requests import RawCandidates, Request, RequestParser
+from hedgerank.features.values import parse_time
 from hedgerank.policy.policy import Policy, Ranking
 from hedgerank.policy.withholding import Flips
+from hedgerank.scoring.policy_inputs import PolicyInputs
 from hedgerank.scoring.scorer import Scored, Scorer
 
 
@@ -37,46 +40,121 @@ class Answer:
 
 
 class Decider:
-    """Applies one policy, checked against the model. Threads may share it."""
+    """Applies one policy, checked against the model. Threads may share it.
+
+    Args:
+        scorer: The model.
+        policy: In place of the model's own.
+
+    Attributes:
+        fields: What the policy reads from candidates besides their features.
+        field_names: Every field that is read from a request.
+    """
 
     def __init__(self, scorer: Scorer, policy: Policy | None = None) -> None:
-        config = scorer.config
-        self.scorer, self.policy = scorer, config.adopt(policy or config.policy)
-        needed = self.policy.columns()
-        for name in needed:
-            if reason := scorer.left_out.get(name):
-                raise RefusedError(
-                    f'The policy needs "{name}", which this model could not learn: {reason} '
-                    "Update the model with more of the log, or use another policy."
-                )
-        self._features = {n: config.column_of(n) for n in needed if n not in scorer.columns}
-        # Columns that are no features, such as a shop to limit by, come with the candidates.
-        self.extra_keys = [n for n in self._features.values() if n not in config.feature_names]
+        self._inputs = PolicyInputs(scorer, policy or scorer.config.policy)
+        self.scorer, self.policy = scorer, self._inputs.policy
+        self._matching = {name: self._inputs.matching(name) for name in self.policy.names()}
+        self.fields = self._inputs.fields
+        self.extra_keys = [field.name for field in self.fields if field.label == field.name]
+        self._requests = RequestParser(scorer.encoder.parser, self.fields)
+        self.field_names = self._requests.field_names
 
     def inputs(self, scored: Scored[Rows], size: int) -> Columns:
-        """The columns that the policy may read."""
-        known = scored.rows.features | scored.rows.extra
-        rows = {name: known[column] for name, column in self._features.items()}
-        full = {n: c if len(c) == size else c.repeat(size, axis=0) for n, c in rows.items()}
-        return scored.columns | full
+        """The columns that the policy may read, for rows whose `extra` holds its `fields`."""
+        return self._inputs.columns(scored, size)
 
-    def rank(self, inputs: Columns, request: Array, flips: Flips | None = None) -> Ranking:
-        """Order the candidates of requests that are numbered from 0."""
-        return self.policy.rank(inputs, request, self.scorer.config.kinds, flips)
+    def rank(
+        self,
+        inputs: Columns,
+        request: Array,
+        flips: Flips | None = None,
+        *,
+        policy: Policy | None = None,
+    ) -> Ranking:
+        """Order the candidates of requests that are numbered from 0.
+
+        Args:
+            inputs: What `inputs` gave.
+            request: The request of each candidate.
+            flips: Reverses some decisions to withhold, at random.
+            policy: A variant of the decider's own, such as one with other weights.
+        """
+        kinds = self.scorer.config.kinds
+        return (policy or self.policy).rank(inputs, request, kinds, flips, self._matching)
+
+    def request(
+        self,
+        user: Any,
+        candidates: RawCandidates,
+        context: Mapping[str, Any] | None = None,
+        time: int | None = None,
+    ) -> Request:
+        """Parse a request: see `RequestParser.parse`."""
+        return self._requests.parse(user, candidates, context, time)
+
+    def decide(self, request: Request, scored: Scored[Rows], flips: Flips | None = None) -> Answer:
+        """Rank a request that has been scored."""
+        size = len(request.items)
+        ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64), flips)
+        return Answer(request.items, scored, ranking)
 
     def answer(
         self,
         user: Any,
-        candidates: Sequence[Any],
+        candidates: RawCandidates,
         context: Mapping[str, Any] | None = None,
         flips: Flips | None = None,
+        time: Any = None,
     ) -> Answer:
-        """Rank one request, which has at least one candidate."""
-        request = Request(self.scorer.encoder.parser, user, candidates, context or {})
-        size, rows = len(candidates), request.rows(self.extra_keys)
-        scored = self.scorer.score(rows)
-        ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64), flips)
-        return Answer(request.items(), scored, ranking)
+        """Parse, score and rank one request.
+
+        Args:
+            user: The user's id, or None.
+            candidates: At least one.
+            context: The fields that the candidates share.
+            flips: Reverses some decisions to withhold, at random.
+            time: When it is ranked, as the log spells a time.
+        """
+        when = None if time is None else parse_time(self.scorer.encoder.parser, time)
+        request = self.request(user, candidates, context, when)
+        return self.decide(request, self.scorer.score(request.rows), flips)
+
+
+def score_together(scorer: Scorer, requests: Sequence[Request]) -> list[Scored[Rows]]:
+    """Score several requests at the fixed cost of one. Each gets what it would get alone."""
+    rows = [request.rows for request in requests]
+    times = [each.time for each in rows if each.time is not None]
+    if len(rows) < 2 or 0 < len(times) < len(rows):
+        return [scorer.score(each) for each in rows]
+    sizes = [len(request.items) for request in requests]
+    scored = scorer.score(
+        Rows(
+            features=_end_to_end([each.features for each in rows], sizes),
+            scores=_end_to_end([each.scores for each in rows], sizes),
+            time=np.concatenate(times).repeat(sizes) if times else None,
+        )
+    )
+    parts = (slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0)))
+    return [
+        Scored(replace(own, features=take(scored.rows.features, part)), take(scored.columns, part))
+        for own, part in zip(rows, parts, strict=True)
+    ]
+
+
+def _end_to_end(parts: Sequence[Columns], sizes: Sequence[int]) -> Columns:
+    """The columns of several requests, with a value for every row. What one lacks is absent."""
+    joined, total = {}, sum(sizes)
+    for name, example in {name: c for part in parts for name, c in part.items()}.items():
+        columns = [part[name] if name in part else absent_like(example, 1) for part in parts]
+        column = np.concatenate(columns) if example.ndim == 1 else stacked(columns)
+        if len(column) == len(parts):
+            column = column.repeat(sizes, axis=0)
+        elif len(column) < total:
+            pairs = zip(columns, sizes, strict=True)
+            column = stacked([each.repeat(size // len(each), axis=0) for each, size in pairs])
+        joined[name] = column
+    return joined
 
 
 def check_top(top: int | None) -> None:

@@ -95,7 +95,9 @@ class Deployment:
         """Rank a candidate of which nothing is known. It also loads a text encoder."""
         parser, config = self.scorer.encoder.parser, self.scorer.config
         blank: dict[str, Any] = dict.fromkeys([*map(parser.column, parser.types)])
-        blank |= dict.fromkeys(decider.extra_keys) | dict.fromkeys(config.features.text, "text")
+        blank |= dict.fromkeys(decider.field_names.names) | dict.fromkeys(
+            config.features.text, "text"
+        )
         blank |= {str(column.source): 0.5 for column in parser.predictions}
         columns = decider.answer(None, [blank]).scored.columns
         for name, column in columns.items():

@@ -1,5 +1,6 @@
 """Caution: demote what the model is unusually unsure of."""
 
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -26,5 +27,5 @@ class Deboost(Step):
         return [f"{self.task}.{flag}" for flag in flags]
 
     def change(self, candidates: Candidates) -> Scores:
-        risky = np.logical_or.reduce([candidates[name] for name in self.numbers()])
+        risky = reduce(np.logical_or, [candidates[name] for name in self.numbers()])
         return np.where(risky, -self.weight, 0.0)

@@ -1,6 +1,7 @@
 """Adventure: promote what might be better than it looks."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class Explore(Step):
             )
 
     def change(self, candidates: Candidates) -> Scores:
-        largest = np.maximum.reduce([candidates[name] for name in self._estimates()])
+        largest = reduce(np.maximum, [candidates[name] for name in self._estimates()])
         bonus = self.weight * largest.astype(np.float64)
         if not self._bounds:
             return bonus
