@@ -21,7 +21,7 @@ def test_a_huge_cell_is_refused_only_where_it_is_used(save, read, column):
     chunk = read(save(f"n,x\n1,a\n2,{LONG}\n"))
     assert chunk.numbers("n").tolist() == [1, 2]
     for each in (chunk, column([["a"], ["b", LONG]]), column(["a", LONG], pl.Categorical)):
-        for convert in (each.tags, each.keys, each.text, each.numbers):
+        for convert in (each.tags, each.keys, each.text):
             with pytest.raises(DataError, match=r"(line 3|row 2).*limit of 1 MB") as caught:
                 convert("x")
             assert len(str(caught.value)) < 400

@@ -1,5 +1,6 @@
 import csv
 import io
+from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hedgerank.core.errors import DataError
+from hedgerank.core.errors import DataError, HedgerankError
 from hedgerank.io import lines
 from hedgerank.io.chunks import parse_number, split_tags
 from hedgerank.io.sources import open_sources
@@ -79,3 +80,33 @@ def test_one_number_follows_the_rule_of_a_column(column, text):
 @given(st.lists(st.text("ab ,|;[]'\"\n", max_size=8), min_size=1, max_size=5))
 def test_one_value_s_tags_follow_the_rule_of_a_column(column, texts):
     assert column(texts).tags("x").to_list() == [split_tags(text) for text in texts]
+
+
+def _joined(parts):
+    return st.tuples(parts, st.sampled_from(["+", "-", "*", "<", "=", "AND", "OR"]), parts)
+
+
+def _sql_and_value(tree, row):
+    if not isinstance(tree, tuple):
+        return str(tree), row.get(tree, tree)
+    (left, a), (right, b) = _sql_and_value(tree[0], row), _sql_and_value(tree[2], row)
+    numbers = {"+": a + b, "-": a - b, "*": a * b}
+    flags = {"<": a < b, "=": a == b, "AND": bool(a and b), "OR": bool(a or b)}
+    return f"({left} {tree[1]} {right})", float((numbers | flags)[tree[1]])
+
+
+@seeded
+@given(st.recursive(st.sampled_from(["a", "b", 0, 2, -1.5]), _joined, max_leaves=8))
+def test_numbers_and_conditions_mix_in_an_expression_as_in_python(read, tree):
+    sql, expected = _sql_and_value(tree, {"a": 3, "b": 0})
+    assert read(pl.DataFrame({"a": ["3"], "b": [False]})).numbers(f"({sql})") == expected
+
+
+_WORDS = "x 1 'a' '2025-01-01' ( ) , - / < AND NOT IS NULL IN CASE WHEN THEN END IF( INTERVAL . [ ;"
+
+
+@seeded
+@given(st.lists(st.sampled_from(_WORDS.split()), min_size=1, max_size=7).map(" ".join))
+def test_any_expression_is_evaluated_or_refused_with_a_message(column, text):
+    with suppress(HedgerankError):
+        assert column([1, None]).numbers(text).shape == (2,)

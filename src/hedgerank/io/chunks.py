@@ -43,18 +43,18 @@ class Chunk:
 
     def text(self, name: str) -> pl.Series:
         """Trimmed text, with whole numbers as their digits and null for a blank."""
-        return to_text(self._column(name).values)
+        return to_text(_within_limit(self._column(name)).values)
 
     def keys(self, name: str, matching: Matching = Matching.ID) -> Keys:
         """The 64-bit key of each value. `matching` says which spellings share one."""
-        values = (column := self._column(name)).values
+        values = (column := _within_limit(self._column(name))).values
         if not self.source.has(NEW):
             _check_digits(column)
         return keys_of(values if values.dtype == pl.String else to_text(values), matching)
 
     def tags(self, name: str) -> pl.Series:
         """A list of texts for each row, empty where the value is missing."""
-        return to_tags(self._column(name))
+        return to_tags(_within_limit(self._column(name)))
 
     def times(self, name: str, timezone: str) -> NDArray[np.int64]:
         """Epoch milliseconds, `NO_TIME` where missing. A time with no zone is in `timezone`."""
@@ -108,16 +108,16 @@ class Chunk:
                     f'{self.where(differs.arg_true()[0])}: two columns are named "{found}", and '
                     "they differ here. Rename or remove one."
                 )
-        column = Column(values, self.source, self.where, purpose)
-        _check_size(column)
-        return column
+        return Column(values, self.source, self.where, purpose)
 
 
-def _check_size(column: Column) -> None:
+def _within_limit(column: Column) -> Column:
+    """The column, unless a value is too long to be an id, a tag or a text."""
     sizes = longest_text(column.values.alias(""))
     if sizes is not None and (row := sizes.arg_max()) is not None and sizes[row] > MAX_CELL_BYTES:
         limit = f"values within the limit of {MAX_CELL_BYTES >> 20} MB"
         raise column.fault(row, limit, "Shorten it, or leave it blank.")
+    return column
 
 
 def _check_digits(column: Column) -> None:

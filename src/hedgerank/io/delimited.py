@@ -141,6 +141,7 @@ class DelimitedReader:
         import pyarrow as pa
         from pyarrow import csv
 
+        # The data is one block to Arrow, so quoted newlines need no search for a place to cut it.
         table = csv.read_csv(
             pa.py_buffer(data),
             csv.ReadOptions(
@@ -148,7 +149,6 @@ class DelimitedReader:
             ),
             csv.ParseOptions(
                 delimiter=self._mark.decode(),
-                newlines_in_values=True,
                 quote_char='"' if b'"' in data else False,
                 invalid_row_handler=on_wrong_width,
             ),

@@ -63,14 +63,16 @@ def line_blocks(path: Path, encoding: str | None, size: int | None = None) -> It
     )
     rest, line = bytearray(), 1  # a line that is not yet complete, and its number
     for number, (data, progress) in enumerate(_byte_blocks(path, size or BLOCK_BYTES)):
-        try:
-            text = decoder.decode(data, final=not data)
-        except UnicodeError as error:
-            line += data.count(b"\n", 0, getattr(error, "start", 0))
-            raise _undecodable(path, encoding, line) from None
-        if number == 0 and 20 * text.count("\0", 0, 4096) > min(len(text), 4096):  # not one stray
-            raise _undecodable(path, encoding, line)
-        data = (text if number else text.removeprefix("\ufeff")).encode()
+        # Plain ASCII with plain newlines is already what decoding would give.
+        if encoding or not data or not data.isascii() or b"\r" in data or any(decoder.getstate()):
+            try:
+                text = decoder.decode(data, final=not data)
+            except UnicodeError as error:
+                line += data.count(b"\n", 0, getattr(error, "start", 0))
+                raise _undecodable(path, encoding, line) from None
+            data = (text if number else text.removeprefix("\ufeff")).encode()
+        if number == 0 and 20 * data.count(0, 0, 4096) > min(len(data), 4096):
+            raise _undecodable(path, encoding, line)  # so many zero bytes are no strays
         if len(rest) + (data.find(b"\n") + 1 or len(data)) > MAX_LINE_BYTES:
             raise DataError(
                 f"{path}, line {line}: this line is longer than the limit of "

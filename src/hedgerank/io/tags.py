@@ -40,7 +40,9 @@ def to_tags(column: Column) -> pl.Series:
         split = pl.Series([split_tags(each) for each in unique], dtype=pl.List(pl.String))
         listed = text.replace_strict(unique, split, default=None, return_dtype=split.dtype)
         lists = listed.zip_with(bracketed, lists)
-    return lists.list.filter(~pl.element().is_in(MISSING_TEXTS)).alias(values.name)
+    if text.str.contains_any(list(filter(None, MISSING_TEXTS))).any():
+        lists = lists.list.filter(~pl.element().is_in(MISSING_TEXTS))
+    return lists.alias(values.name)
 
 
 def _refuse_lists_of_words(column: Column, text: pl.Series) -> None:
