@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 import hedgerank
 from benchmarks.off_policy import OTHER, coverage, runs
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
-from hedgerank.evaluation import held_out
+from hedgerank.evaluation import sampling
 from hedgerank.io import spool
 
 
@@ -90,7 +90,7 @@ def test_scattered_candidates_on_disk_and_positions_from_one_change_nothing(
 
 
 def test_a_huge_log_is_sampled_by_user_with_all_their_candidates(video, monkeypatch):
-    monkeypatch.setattr(held_out, "MOST_ROWS", len(video.log) - 1)
+    monkeypatch.setattr(sampling, "MOST_ROWS", len(video.log) - 1)
     report = compare(video)
     assert "Left out" not in said(report)
     assert 0.5 < report["policy.reward"].tables["support"]["effective_rows"][0] / len(video.log) < 1
@@ -121,7 +121,7 @@ def test_a_policy_that_chooses_the_same_is_no_certain_tie(video):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda v: {"candidates": None}, "only what it did show"),
+        (lambda v: {"candidates": None}, "It needs each request's `candidates`"),
         (lambda v: {"candidates": v.log}, "the weights average"),
         (lambda v: {"candidates": v.candidates.gather_every(2)}, "not among their request's"),
         (lambda v: {"candidates": [v.candidates, v.candidates.head(3)]}, "3 candidates are in"),

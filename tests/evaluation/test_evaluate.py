@@ -7,7 +7,7 @@ from sklearn import metrics
 
 import hedgerank
 from hedgerank import RefusedError
-from hedgerank.evaluation import held_out
+from hedgerank.evaluation import sampling
 
 ROW = pl.int_range(pl.len())
 
@@ -106,7 +106,7 @@ def test_unlearned_rows_of_a_learned_day_are_measured_with_a_warning(
 
 
 def test_a_huge_log_is_sampled_by_whole_users(base_model, today, monkeypatch):
-    monkeypatch.setattr(held_out, "MOST_ROWS", 300)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 300)
     report = base_model.evaluate(today.with_columns(user_id=ROW // 10))
     rows = measured(report)["rows"]
     assert 100 < rows <= 300

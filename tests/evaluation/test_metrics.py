@@ -27,29 +27,50 @@ def test_auc_and_log_loss(rows):
     )
 
 
-def test_auc_by_group_skips_and_counts_groups_with_one_class(rows):
-    labels, scores, weight, groups = rows
-    both = [own for g in set(groups) if len(set(labels[own := groups == g])) == 2]
-    areas = [reference.roc_auc_score(labels[o], scores[o], sample_weight=weight[o]) for o in both]
-    expected = np.average(areas, weights=[weight[own].sum() for own in both])
-    found = metrics.grouped_auc(labels, scores, weight, groups)
-    assert found == pytest.approx((expected, len(set(groups)) - len(both)))
+def in_order(rows):
+    order = metrics.rising(rows[1])
+    labels, scores, weight, groups = (column[order] for column in rows)
+    assert (np.diff(scores) >= 0).all()
+    return labels, scores, weight, groups.astype(np.int32) - 1  # the first group is left out
 
 
-def test_ndcg_shares_places_between_ties(rows):
-    labels, scores, weight, groups = rows
+def test_auc_by_group_is_nan_for_groups_with_one_class(rows):
+    labels, scores, weight, groups = in_order(rows)
+    areas, weights = metrics.auc_by_group(labels, scores, weight, groups, 120)
+    expected = np.full(120, np.nan)
+    for group in set(groups) - {-1}:
+        if len(set(labels[own := groups == group])) == 2:
+            expected[group] = reference.roc_auc_score(
+                labels[own], scores[own], sample_weight=weight[own]
+            )
+        assert weights[group] == weight[own].sum()
+    assert areas == pytest.approx(expected, nan_ok=True)
+
+
+def test_each_row_is_set_against_every_row_of_the_other_class(rows):
+    labels, scores, weight, _ = in_order(rows)
+    right = (1 + np.sign(scores[:, None] - scores) * (labels[:, None] - labels)) / 2
+    others = weight * (labels[:, None] != labels)
+    expected = (right * others).sum(1) / others.sum(1)
+    assert metrics.auc_by_row(labels, scores, weight) == pytest.approx(expected)
+
+
+def test_dcg_shares_places_between_ties(rows):
+    labels, scores, weight, groups = in_order(rows)
     gains = labels * weight
-    useful = [own for g in set(groups) if (own := groups == g).sum() > 1 and gains[own].any()]
-    expected = np.mean([reference.ndcg_score([gains[o]], [scores[o]], k=10) for o in useful])
-    found = metrics.ndcg(gains, scores, groups)
-    assert found == pytest.approx((expected, len(set(groups)) - len(useful)))
+    found = metrics.dcg_by_group(gains, scores, groups, 120)
+    for group in set(groups) - {-1}:
+        if (own := groups == group).sum() > 1:
+            assert found[group] == pytest.approx(
+                reference.dcg_score([gains[own]], [scores[own]], k=10)
+            )
 
 
 def test_calibration_is_by_decile():
     from sklearn.calibration import calibration_curve
 
     rng = np.random.default_rng(0)
-    chances = rng.random(1000)
+    chances = np.sort(rng.random(1000))
     labels = rng.random(1000) < chances**2
     observed, predicted = calibration_curve(labels, chances, n_bins=10, strategy="quantile")
     expected = np.column_stack([np.full(10, 100), predicted, observed])

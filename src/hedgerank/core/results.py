@@ -4,7 +4,7 @@ One shape serves the terminal, JSON and the HTML page, so an analysis never draw
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import polars as pl
@@ -35,9 +35,29 @@ class Section:
 
     title: str
     findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # those of the findings that need attention
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
     charts: list[Chart] = field(default_factory=list)
     details: frozenset[str] = frozenset()  # tables too long for a terminal, such as curves
+
+
+@dataclass(frozen=True, kw_only=True)
+class Headline:
+    """One headline figure beside its baseline, as text to print."""
+
+    label: str
+    value: str
+    against: str  # the baseline, and the difference from it with its interval
+    outcome: Literal["better", "worse", "unclear"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What a report opens with: the answer, a few figures, and what needs attention."""
+
+    summary: str
+    figures: list[Headline] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,7 @@ class Report:
 
     title: str
     sections: dict[str, Section]
+    verdict: Verdict | None = None
 
     def __getitem__(self, name: str) -> Section:
         return self.sections[name]
@@ -54,8 +75,11 @@ class Report:
         return iter(self.sections)
 
     def to_dict(self) -> dict[str, Any]:
-        """Each section's findings and tables as plain values, with None for what is not finite."""
-        return {
+        """The verdict and each section as plain values, with None for what is not finite."""
+        opening = {}
+        if verdict := self.verdict:
+            opening["verdict"] = {"findings": [verdict.summary]} | asdict(verdict)
+        return opening | {
             name: {"findings": section.findings}
             | {key: _plain(table) for key, table in section.tables.items()}
             for name, section in self.sections.items()

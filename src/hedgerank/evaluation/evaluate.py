@@ -1,48 +1,62 @@
-"""What `evaluate` shows: the tasks, each signal and other policies, on a log not yet learned."""
+"""What `evaluate` shows: the tasks, baselines, signals and policies, on a log not yet learned."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from hedgerank.core.errors import ConfigError
 from hedgerank.core.results import Report, Section
 from hedgerank.decisions.lessons import lessons
 from hedgerank.decisions.segments import is_decision_log
+from hedgerank.evaluation.baselines import Contrast, baseline_columns, baseline_section, contrasts
 from hedgerank.evaluation.held_out import HeldOut, score_held_out
+from hedgerank.evaluation.ordering import LogGroups, TaskOrdering
 from hedgerank.evaluation.overview import learning
-from hedgerank.evaluation.policies.compare import Comparison
+from hedgerank.evaluation.policies.compare import compare_policies
 from hedgerank.evaluation.policies.plan import Plan
-from hedgerank.evaluation.tasks import task_section
-from hedgerank.features.reading import names, open_log
+from hedgerank.evaluation.tasks import TaskMetrics
+from hedgerank.evaluation.verdict import verdict_of
+from hedgerank.features.reading import names
 from hedgerank.io.sources import listed
 from hedgerank.scoring.scorer import Scorer
 
 
-def evaluate(scorer: Scorer, data: Any, plan: Plan, *, threads: int) -> Report:
-    """Sections for any policies in the plan, the tasks, how learning went, and each signal."""
-    config = scorer.config
-    comparison = Comparison(scorer, plan, threads) if plan else None
-    named = listed(data)
-    folders = [each for each in named if is_decision_log(each)]
-    if comparison and 0 < len(folders) < len(named):
-        raise ConfigError("Compare policies on the server's log or on other files, not on both.")
+def evaluate(
+    scorer: Scorer, data: Any, plan: Plan, *, baselines: Sequence[str] | str = (), threads: int
+) -> Report:
+    """Measure a model on a log.
+
+    Args:
+        scorer: The model.
+        data: Files or frames, or the server's logs.
+        plan: The policies to compare, if any.
+        baselines: Columns or expressions by which the rows could be ordered instead.
+        threads: How many threads score.
+    """
+    config, named = scorer.config, listed(data)
+    baselines = [baselines] if isinstance(baselines, str) else list(dict.fromkeys(baselines))
+    policies = compare_policies(scorer, data, plan, threads) if plan else {}
     with lessons(config, data, saved=scorer.snapshot.arrays) as given:
         given.require_rows()
-        sources = given.log
-        if comparison and not folders:
-            files = open_log(config, data)
-            more = comparison.plan.log_columns(config, files)
-            log = score_held_out(scorer, sources, threads, comparison.features, more)
-            sections = comparison.of_log(log, files)
-        else:
-            log = score_held_out(scorer, sources, threads)
-            sections = comparison.of_served(folders) if comparison else {}
-    where = ", ".join(map(str, folders)) if len(folders) == len(named) else names(sources)
-    return Report(f"Model {scorer.snapshot.version} on {where}", sections | _of_model(log))
+        more = baseline_columns(config, baselines)
+        log = score_held_out(scorer, given.log, threads, more, features=baselines)
+    where = ", ".join(map(str, named)) if all(map(is_decision_log, named)) else names(given.log)
+    return report_on(log, f"Model {scorer.snapshot.version} on {where}", baselines, policies)
 
 
-def _of_model(log: HeldOut) -> dict[str, Section]:
-    sections = (
-        {"tasks": task_section(log), "learning": learning(log.scorer)} if log.config.tasks else {}
-    )
+def report_on(
+    log: HeldOut, title: str, baselines: Sequence[str], policies: dict[str, Section]
+) -> Report:
+    """The verdict on a scored log, and then the sections on policies, tasks and signals."""
+    sections, found = dict(policies), list[Contrast]()
+    if log.config.tasks:
+        groups = LogGroups(log)
+        tasks = TaskMetrics(log, groups)
+        for task in (task for task in log.config.tasks if log.labelled(task).any()):
+            ordering = TaskOrdering(log, groups, task)
+            tasks.add(task, ordering)
+            found += contrasts(log, task, ordering, baselines)
+        if found:
+            sections["baselines"] = baseline_section(found)
+        sections |= {"tasks": tasks.section(), "learning": learning(log.scorer)}
     for name, signal in log.config.signals.items():
         sections[name] = signal.module("checks").evaluate(name, log)
-    return sections
+    return Report(title, sections, verdict_of(found, sections))

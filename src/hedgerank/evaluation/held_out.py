@@ -1,9 +1,8 @@
 """A log that the model has not learned, scored."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,39 +11,99 @@ from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.columnar import Columnar
-from hedgerank.core.errors import DataError, RefusedError
-from hedgerank.core.keys import UNKNOWN, uniform
+from hedgerank.core.errors import DataError
 from hedgerank.core.parallel import mapped
-from hedgerank.core.periods import days_of, name_of
+from hedgerank.core.periods import days_of
 from hedgerank.core.rows import LoggedRows
-from hedgerank.features.reading import RowSource, names, row_periods, rows_of
-from hedgerank.scoring.scorer import Scorer
-from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
+from hedgerank.evaluation.sampling import UserSample
+from hedgerank.features.reading import RowSource, names, rows_of
+from hedgerank.features.strangers import UnseenIdCount, unseen_ids
+from hedgerank.scoring.scorer import Scored, Scorer
+from hedgerank.training.learned_rows import LearnedRowsCheck
 
-MOST_ROWS = 5_000_000  # a larger log is sampled by user, so that memory stays bounded
+WINDOW = 30 * 60_000  # milliseconds; ordering AUC compares a user's rows within one window
+
+
+class UnlearnedRows:
+    """The rows of a log, chunk by chunk. After the last, it refuses any that the model has learned.
+
+    Args:
+        scorer: The model.
+        sources: The log.
+        more: Columns to read besides those that the config names.
+        checked: False if the caller has itself kept these rows from the model.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        sources: Sequence[RowSource],
+        more: Sequence[LogColumn] = (),
+        *,
+        checked: bool = True,
+    ) -> None:
+        self._scorer, self._sources, self._checked = scorer, sources, checked
+        self._reader = copy(scorer.encoder.parser)
+        self._reader.outcomes = [*self._reader.outcomes, *more]
+        self.warnings: list[str] = []  # complete once all rows have been read
+
+    def __iter__(self) -> Iterator[LoggedRows]:
+        scorer, sources = self._scorer, self._sources
+        check = LearnedRowsCheck(self._reader, scorer.snapshot.arrays, sources)
+        unseen_ids, is_empty = UnseenIdCount(scorer.encoder), True
+        for source, rows in rows_of(sources, lambda each: each.logged(self._reader), "Scoring"):
+            if self._checked:
+                check.add(source, rows)
+            unseen_ids.add(rows)
+            is_empty = False
+            yield rows
+        if is_empty:
+            raise DataError(f"{names(sources)} has no rows to evaluate on.")
+        check.refuse_learned()
+        self.warnings = [*unseen_ids.notes(), *(self._doubts(check) if self._checked else ())]
+
+    def _doubts(self, check: LearnedRowsCheck) -> Iterator[str]:
+        """Why the rows may flatter the model, though it has learned none of them."""
+        log, sizes = self._scorer.config.log, check.rows_by_period()
+        today = self._scorer.encoder.notes.get("today", -np.inf)
+        late = sum(
+            rows
+            for period, rows in sizes.items()
+            if check.was_learned(period) or days_of(period, log.period)[1] < today
+        )
+        if not log.time:
+            yield "With no time column, learned rows that look like others go unnoticed."
+        elif late:
+            yield (
+                f"{late:,} of {sizes.total():,} rows lie in or before periods that the model has "
+                "learned, so they are easier than the future."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredLog(Columnar):
     """Rows of a log with what the model made of them."""
 
-    rows: LoggedRows  # of the features, only the ids and those that were asked for
+    rows: LoggedRows  # of the features, only the ids and those that a signal examines
     columns: Columns  # the signals; a task's prediction allows for the logged position
     unseen: Columns  # for "user" and "item": whether the model has never seen the row's
-    draw: Array  # uniform in [0, 1), and the same for all of a user's rows
+    popularity: Columns  # by task: how the row's item did in the rows that were learned
+    # The tasks' predictions with the position left out, where they differ from `columns`:
+    ranking: Columns = field(default_factory=dict)  # as the server would rank by them
+    at_window_start: Columns = field(default_factory=dict)  # from the live state at that time
+    frozen: Columns = field(default_factory=dict)  # from the state that a live model saved
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldOut:
-    """What every part of an evaluation works from. The first four fields are a `ScoredLog`'s."""
+class HeldOut(ScoredLog):
+    """What every part of an evaluation works from."""
 
-    rows: LoggedRows
-    columns: Columns
-    unseen: Columns
-    draw: Array
     scorer: Scorer
     read: int  # rows in the log, of which these may be a sample
-    late: int = 0  # of those read, the rows that are no later than some that were learned
+    warnings: list[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @property
     def config(self) -> Config:
@@ -65,89 +124,38 @@ def score_held_out(
     scorer: Scorer,
     sources: Sequence[RowSource],
     threads: int,
-    features: Sequence[str] = (),
     more: Sequence[LogColumn] = (),
+    *,
+    features: Iterable[str] = (),
+    checked: bool = True,
 ) -> HeldOut:
-    """Score a log, keeping these features and `more`. Refuses rows that the model has learned."""
-    config, parser = scorer.config, scorer.encoder.parser
-    reader = copy(parser)
-    reader.outcomes = [*parser.outcomes, *more]
+    """Score a log, keeping these `features`. `UnlearnedRows` explains the other arguments."""
+    config = scorer.config
     examined = (name for signal in config.signals.values() for name in signal.examines(config))
     kept = {*config.log.ids.values(), *examined, *features}
-    found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
+    log, sample = UnlearnedRows(scorer, sources, more, checked=checked), UserSample[ScoredLog]()
+    for part in mapped(lambda rows: _frozen(scorer, rows), log, threads):
+        wanted = {name: column for name, column in part.rows.features.items() if name in kept}
+        part = replace(part, rows=replace(part.rows, features=wanted))
+        sample.add(part, wanted.get(config.log.user or ""))
+    return HeldOut(**vars(sample.table()), scorer=scorer, read=sample.read, warnings=log.warnings)
 
-    def score(
-        parsed: tuple[int, LoggedRows],
-    ) -> tuple[int, list[tuple[int, Delivery]], LoggedRows, Columns]:
-        source, rows = parsed
-        summary = list(deliveries(parser, rows, row_periods(config, rows)))
-        scored = scorer.score(rows)
-        wanted = {name: column for name, column in scored.rows.features.items() if name in kept}
-        return source, summary, replace(rows, features=wanted), scored.columns
 
-    parsed = rows_of(sources, lambda source: source.logged(reader), "Scoring")
-    sample = UserSample(config)
-    for source, summary, rows, columns in mapped(score, parsed, threads):
-        for period, delivery in summary:
-            found[source, period] += delivery
-        sample.add(rows, columns, _unseen(scorer, rows))
-    if not sample.read:
-        raise DataError(f"{names(sources)} has no rows to evaluate on.")
-    ledger = IngestionIndex(scorer.snapshot.arrays.under("ledger"))
-    _refuse_learned(config, ledger, sources, found)
-    today = scorer.encoder.notes.get("today", -np.inf)
-    late = sum(
-        delivery.rows
-        for (_, period), delivery in found.items()
-        if period in ledger or days_of(period, config.log.period)[1] < today
+def _frozen(scorer: Scorer, rows: LoggedRows) -> ScoredLog:
+    part = _described(scorer, scorer.score(rows))
+    if rows.position is None:
+        return part
+    return replace(part, ranking=_tasks(scorer, scorer.score(replace(part.rows, position=None))))
+
+
+def _described(scorer: Scorer, scored: Scored[LoggedRows]) -> ScoredLog:
+    return ScoredLog(
+        rows=scored.rows,
+        columns=scored.columns,
+        unseen=unseen_ids(scorer.encoder, scored.rows),
+        popularity={},
     )
-    kept_rows = vars(ScoredLog.concat(sample.parts))
-    return HeldOut(**kept_rows, scorer=scorer, read=sample.read, late=late)
 
 
-class UserSample:
-    """Keeps all rows of a share of the users, and lowers the share as rows pile up."""
-
-    def __init__(self, config: Config) -> None:
-        self._user, self._share = config.log.user, 1.0
-        self.parts: list[ScoredLog] = []
-        self.read = 0
-
-    def add(self, rows: LoggedRows, columns: Columns, unseen: Columns) -> None:
-        units = np.arange(self.read, self.read + len(rows), dtype=np.uint64)
-        if self._user:
-            units = np.where(rows.features[self._user], rows.features[self._user], units)
-        self.read += len(rows)
-        part = ScoredLog(rows=rows, columns=columns, unseen=unseen, draw=uniform(units))
-        self.parts.append(self._thinned(part))
-        while sum(map(len, self.parts)) > MOST_ROWS:
-            self._share *= 0.75
-            self.parts = [self._thinned(part) for part in self.parts]
-
-    def _thinned(self, part: ScoredLog) -> ScoredLog:
-        return part.take(part.draw < self._share) if self._share < 1 else part
-
-
-def _unseen(scorer: Scorer, rows: LoggedRows) -> Columns:
-    vocabulary = scorer.encoder.vocabulary
-    return {
-        role: vocabulary.find(rows.features[name] + vocabulary.salts[field]) == UNKNOWN
-        for field, (role, name) in enumerate(scorer.config.log.ids.items())
-    }
-
-
-def _refuse_learned(
-    config: Config,
-    ledger: IngestionIndex,
-    sources: Sequence[RowSource],
-    found: dict[tuple[int, int], Delivery],
-) -> None:
-    log = config.log
-    for (source, period), delivery in found.items():
-        if ledger.has(period, delivery) or ledger.overlap(period, delivery):
-            what = f"rows for {name_of(period, log.period)}" if log.time else "rows"
-            raise RefusedError(
-                f"{sources[source].name} has {what} that the model has already learned, so they "
-                "are no test. Evaluate on later rows. `hedgerank inspect` shows how the model did "
-                "on each period before it learned it."
-            )
+def _tasks(scorer: Scorer, scored: Scored[LoggedRows]) -> Columns:
+    return {name: scored.columns[name] for name in scorer.config.tasks}

@@ -13,27 +13,24 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
+from hedgerank.evaluation.intervals import (
+    Estimate,
+    clustered_interval,
+    effective_size,
+    note_on_few,
+    ratio_of_sums,
+)
 
 Floats = NDArray[np.float64]
 
 # Weights average 1 when the log covers the policy. Chance alone does not carry them this far.
 WEIGHT_TOLERANCE = 0.02
 WEIGHT_STANDARD_ERRORS = 5
-FEW_REWARDS = 20
+FEWEST_UNITS = 100
 ESTIMATORS = ("ips", "self_normalised", "doubly_robust")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """The expected reward of one row, with its interval."""
-
-    value: float
-    low: float
-    high: float
-    note: str | None = None
+_ADVICE = "Log with more exploration, or study a policy nearer to the logging one."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +64,11 @@ class PolicyValue:
         apart = np.abs(ours.weights * ours.reward - theirs.weights * theirs.reward)
         if not apart.any():
             note = "No logged reward tells the two policies apart: no interval."
-            return Estimate(value=ours.mean(terms), low=math.nan, high=math.nan, note=note)
+            return Estimate(value=ours.mean(terms), note=note)
         return ours.interval(terms, evidence=apart)
 
 
-_NO_MODEL = Estimate(value=math.nan, low=math.nan, high=math.nan, note="No reward model.")
+_NO_MODEL = Estimate(note="No reward model.")
 
 
 def policy_value(
@@ -85,7 +82,7 @@ def policy_value(
     weight: ArrayLike = 1.0,
     unsupported: ArrayLike = 0.0,
     confidence: float = 0.95,
-    min_effective: float = 100,
+    min_effective: float = FEWEST_UNITS,
 ) -> PolicyValue:
     """Estimate the target policy's mean reward. Each array has one value for each logged action.
 
@@ -118,7 +115,12 @@ def policy_value(
     if counts.min() <= 0:
         raise DataError("Each row's weight must be above 0. Leave out the rows with none.")
     sample = _Sample(weights, earned, _numbered(unit, rows), counts / counts.mean(), confidence)
-    _require_cover(sample, _checked("unsupported", unsupported, rows, within=(0, 1)), min_effective)
+    if never := _checked("unsupported", unsupported, rows, within=(0, 1)).mean():
+        raise RefusedError(
+            f"The log does not cover the policy: {100 * never:.3g}% of its choices are actions "
+            f"that the logging policy never takes. {_ADVICE}"
+        )
+    require_cover(sample.by_unit(weights), sample.by_unit(np.ones(rows)), min_effective)
 
     mean_weight = sample.mean(weights)
     normalised = sample.mean(weights * earned) / mean_weight
@@ -144,11 +146,6 @@ def policy_value(
     )
 
 
-def effective_size(weights: Floats) -> float:
-    """Kish's (Σw)² / Σw²: how many equally weighted rows would say as much."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
 @dataclass(frozen=True)
 class _Sample:
     weights: Floats
@@ -163,58 +160,40 @@ class _Sample:
     def by_unit(self, values: Floats) -> Floats:
         return np.bincount(self.units, values * self.counts).astype(np.float64, copy=False)
 
-    def standard_error(self, terms: Floats) -> float:
-        """Of the mean of `terms`, with rows of one unit free to be correlated."""
-        sums = self.by_unit(terms - self.mean(terms))
-        return math.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(terms)
-
     def estimate(self, terms: Floats) -> Estimate:
         if np.ptp(self.reward[self.weights > 0]) == 0:
             note = "Every action that the policy would take had the same reward: no interval."
-            return Estimate(value=self.mean(terms), low=math.nan, high=math.nan, note=note)
+            return Estimate(value=self.mean(terms), note=note)
         return self.interval(terms, evidence=np.abs(self.weights * self.reward))
 
     def interval(self, terms: Floats, *, evidence: Floats) -> Estimate:
         """Around the mean of `terms`. `evidence` is the size of each row's reward in them."""
         value = self.mean(terms)
-        # A few heavy units make the standard error itself noisy: Satterthwaite's freedom.
-        sums = self.by_unit(terms - value)
-        freedom = effective_size(sums**2)
-        quantile = float(special.stdtrit(max(freedom, 1), (1 + self.confidence) / 2))
-        # Weighted rewards are skewed. Johnson's correction lengthens the side of the long tail.
-        skew = float((sums**3).sum() / (sums @ sums) ** 1.5) if sums.any() else 0.0
-        lean = skew * (2 * float(special.ndtri((1 + self.confidence) / 2)) ** 2 + 1) / 6
-        error = self.standard_error(terms)
-        rewards = effective_size(self.by_unit(evidence))
-        few = f"{rewards:.0f} reward{'s' * (round(rewards) != 1)}"
-        thin = f"Rests on about {few}: the interval may be too narrow."
-        return Estimate(
-            value=value,
-            low=value - error * (quantile - min(lean, 0)),
-            high=value + error * (quantile + max(lean, 0)),
-            note=thin if rewards < FEW_REWARDS else None,
-        )
+        influence = self.by_unit(terms - value) / len(terms)
+        note = note_on_few(self.by_unit(evidence))
+        return clustered_interval(value, influence, confidence=self.confidence, note=note)
 
 
-def _require_cover(sample: _Sample, unsupported: Floats, min_effective: float) -> None:
-    advice = "Log with more exploration, or study a policy nearer to the logging one."
-    if unsupported.any():
-        raise RefusedError(
-            f"The log does not cover the policy: {100 * unsupported.mean():.3g}% of its choices "
-            f"are actions that the logging policy never takes. {advice}"
-        )
-    size, needed = effective_size(sample.by_unit(sample.weights)), max(min_effective, 2)
+def require_cover(weights: Floats, rows: Floats, min_effective: float = FEWEST_UNITS) -> None:
+    """Raise a RefusedError unless importance weights are many enough, and average 1.
+
+    Args:
+        weights: The sum of each unit's importance weights.
+        rows: What each of those sums should be on average.
+        min_effective: The smallest effective sample size, in units, that is not refused.
+    """
+    size, needed = effective_size(weights), max(min_effective, 2)
     if size < needed:
         raise RefusedError(
-            f"The log does not cover the policy: its {len(sample.weights):,} rows have an "
-            f"effective sample size of {size:.1f}, and {needed:g} is needed. {advice}"
+            f"The log does not cover the policy: its {len(weights):,} users or requests have an "
+            f"effective sample size of {size:.1f}, and {needed:g} is needed. {_ADVICE}"
         )
-    mean = sample.mean(sample.weights)
-    noise = WEIGHT_STANDARD_ERRORS * sample.standard_error(sample.weights)
+    mean, influence = ratio_of_sums(weights, rows)
+    noise = WEIGHT_STANDARD_ERRORS * math.sqrt(influence @ influence)
     if abs(mean - 1) > max(noise, WEIGHT_TOLERANCE):
         raise RefusedError(
             f"The log does not cover the policy, or its propensities are wrong: the weights "
-            f"average {mean:.3f} and should average 1. Check the propensities. {advice}"
+            f"average {mean:.3f} and should average 1. Check the propensities. {_ADVICE}"
         )
 
 

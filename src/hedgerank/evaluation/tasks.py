@@ -1,138 +1,142 @@
 """How well each task is predicted: overall, by activity, and for new users and items."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from hedgerank.core import metrics
 from hedgerank.core.arrays import Array
-from hedgerank.core.keys import MISSING
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
+from hedgerank.evaluation.intervals import clustered_interval, ratio_of_sums
+from hedgerank.evaluation.ordering import METRICS, LogGroups, TaskOrdering
 
 _NOTES = {
+    "ordering_auc": "no user has both classes within half an hour",
+    "ndcg": "no list has two rows and a gain",
     "auc": "AUC needs both classes",
     "user_auc": "no user has both classes",
-    "ndcg": "no list has two rows and a gain",
 }
+_COLUMNS = [
+    "task", "slice", "rows", "ordering_auc", "ndcg", "auc", "user_auc", "log_loss", "mae", "rmse",
+    "mean_label", "mean_prediction", "calibration_error", "users_skipped", "lists_skipped", "note",
+]  # fmt: skip
+_MISCALIBRATED = 0.1  # a mean prediction that is clearly off by more than this share gets a warning
 
 
-def task_section(log: HeldOut) -> Section:
-    """The metrics of every task that has labels."""
-    user = log.config.log.user
-    users, requests = _groups(log.rows.features.get(user or "")), _groups(log.rows.requests(user))
-    lists = users if requests is None else requests
-    slices, rows, curves, findings = _slices(log), [], [], []
-    for name, kind in log.config.kinds.items():
-        known = log.labelled(name)
-        if not known.any():
-            findings.append(f"{name} has no labels here, so it is not measured.")
-            continue
-        # In the order of the prediction, which spares every metric a sort.
-        ordered = np.flatnonzero(known)[np.argsort(log.columns[name][known])]
-        for title, among in slices.items():
-            if len(chosen := ordered[among[ordered]]):
-                rows.append(
-                    {"task": name, "slice": title} | _measure(log, name, chosen, users, lists)
-                )
-                findings += [_finding(kind, rows[-1])] if title == "all" else []
-        curve = metrics.calibration(*_arrays(log, name, ordered)).tolist()
-        curves += [{"task": name, "weight": w, "prediction": p, "label": y} for w, p, y in curve]
-    if len(log.rows) < log.read:
-        findings.append(f"Measured on a sample by user: {len(log.rows):,} of {log.read:,} rows.")
-    if not log.config.log.time:
-        findings.append("With no time column, learned rows that look like others go unnoticed.")
-    elif log.late:
-        findings.append(
-            f"{log.late:,} of {log.read:,} rows lie in or before periods that the model has "
-            "learned, so they are easier than the future."
+class TaskMetrics:
+    """Gathers the metrics of one task after another, and gives their section of the report."""
+
+    def __init__(self, log: HeldOut, groups: LogGroups) -> None:
+        self._log, self._groups = log, groups
+        self._slices: dict[str, Array | None] = {"all": None}
+        if "activity" in log.columns:
+            high = log.columns["activity"] == "high"
+            self._slices |= {"low activity": ~high, "high activity": high}
+        self._slices |= {f"new {role}s": log.unseen[role] for role in log.config.log.ids}
+        self._rows: list[dict[str, Any]] = []
+        self._curves: list[dict[str, Any]] = []
+        self._findings: list[str] = []
+        self._warnings: list[str] = []
+
+    def add(self, task: str, ordering: TaskOrdering) -> None:
+        """Measure a task that has labels."""
+        overall, known = self._measure(task, ordering, None), self._log.labelled(task)
+        for title, among in self._slices.items():
+            size = overall["rows"] if among is None else np.count_nonzero(among & known)
+            if size:
+                row = overall if size == overall["rows"] else self._measure(task, ordering, among)
+                self._rows.append({"task": task, "slice": title} | row)
+        rows = ordering.sorted_by(self._log.columns[task])
+        for weight, prediction, label in metrics.calibration(rows.label, rows.score, rows.weight):
+            point = {"weight": weight, "prediction": prediction, "label": label}
+            self._curves.append({"task": task} | point)
+        self._findings.append(_finding(task, overall))
+        self._check_level(task, known)
+
+    def section(self) -> Section:
+        """The tasks so far, and what the reader should know of the log."""
+        log, measured = self._log, {row["task"] for row in self._rows}
+        unmeasured = [name for name in log.config.tasks if name not in measured]
+        warnings = [f"{name} has no labels here, so it is not measured." for name in unmeasured]
+        warnings += [*self._warnings, *log.warnings]
+        findings = [*self._findings, *warnings]
+        if len(log) < log.read:
+            findings.append(f"Measured on a sample by user: {len(log):,} of {log.read:,} rows.")
+        if not self._rows:
+            return Section(title="Tasks", findings=findings, warnings=warnings)
+        table = pl.DataFrame(self._rows, infer_schema_length=None)
+        chart = Chart(
+            title="Calibration: mean label by decile of the prediction",
+            table="calibration",
+            x="prediction",
+            y=("label",),
+            panels="task",
+            guide="diagonal",
         )
-    if not rows:
-        return Section(title="Tasks", findings=findings)
-    table = pl.DataFrame(rows, infer_schema_length=None)
-    chart = Chart(
-        title="Calibration: mean label by decile of the prediction",
-        table="calibration",
-        x="prediction",
-        y=("label",),
-        panels="task",
-        guide="diagonal",
-    )
-    return Section(
-        title="Tasks",
-        findings=findings,
-        tables={
-            "metrics": table.select(pl.exclude("note"), "note"),
-            "calibration": pl.DataFrame(curves),
-        },
-        charts=[chart],
-        details=frozenset({"calibration"}),
-    )
+        return Section(
+            title="Tasks",
+            findings=findings,
+            warnings=warnings,
+            tables={
+                "metrics": table.select(name for name in _COLUMNS if name in table),
+                "calibration": pl.DataFrame(self._curves),
+            },
+            charts=[chart],
+            details=frozenset({"calibration"}),
+        )
 
-
-def _groups(keys: Array | None) -> Array | None:
-    """Keys as small integers, with -1 for missing; None if there are none."""
-    if keys is None or (keys == MISSING).all():
-        return None
-    distinct = pl.Series(keys).unique().sort()
-    numbers = pl.Series(keys).replace_strict(distinct, np.arange(len(distinct), dtype=np.int32))
-    return np.where(keys == MISSING, -1, numbers.to_numpy())
-
-
-def _slices(log: HeldOut) -> dict[str, Array]:
-    slices = {"all": np.ones(len(log.rows), bool)}
-    if "activity" in log.columns:
-        slices |= {
-            f"{level} activity": log.columns["activity"] == level for level in ("low", "high")
+    def _measure(self, task: str, ordering: TaskOrdering, among: Array | None) -> dict[str, Any]:
+        rows = ordering.sorted_by(self._log.columns[task], among)
+        labels, predictions, weight = rows.label, rows.score, rows.weight
+        within = ordering.of_model(among)
+        row: dict[str, Any] = {"rows": len(rows)} | {n: each.value for n, each in within.items()}
+        if "ndcg" in within:
+            row["lists_skipped"] = within["ndcg"].skipped
+        if ordering.binary:
+            together = np.zeros(len(rows), np.int32)
+            row["auc"] = metrics.auc_by_group(labels, predictions, weight, together, 1)[0].item()
+            row["log_loss"] = metrics.log_loss(labels, predictions, weight)
+            if self._groups.users:
+                by_user = ordering.auc_within(rows, self._groups.users)
+                row |= {"user_auc": by_user.value, "users_skipped": by_user.skipped}
+        else:
+            row["mae"] = metrics.mean(np.abs(labels - predictions), weight)
+            row["rmse"] = metrics.mean((labels - predictions) ** 2, weight) ** 0.5
+        totals, predicted, labelled = metrics.calibration(labels, predictions, weight).T
+        return row | {
+            "mean_label": metrics.mean(labelled, totals),
+            "mean_prediction": metrics.mean(predicted, totals),
+            "calibration_error": metrics.mean(np.abs(predicted - labelled), totals),
+            "note": "; ".join(why for key, why in _NOTES.items() if np.isnan(row.get(key, 0))),
         }
-    return slices | {f"new {role}s": log.unseen[role] for role in log.config.log.ids}
 
-
-def _arrays(log: HeldOut, task: str, chosen: Array) -> tuple[Array, Array, Array]:
-    return log.rows.labels[task][chosen], log.columns[task][chosen], log.weight[chosen]
-
-
-def _measure(
-    log: HeldOut, task: str, chosen: Array, users: Array | None, lists: Array | None
-) -> dict[str, float | str]:
-    kind, (labels, predictions, weight) = log.config.kinds[task], _arrays(log, task, chosen)
-    row: dict[str, float] = {"rows": len(labels)}
-    if kind == "binary":
-        row["auc"] = metrics.auc(labels, predictions, weight)
-        if users is not None:
-            named = (groups := users[chosen]) >= 0
-            row["user_auc"], row["users_skipped"] = metrics.grouped_auc(
-                labels[named], predictions[named], weight[named], groups[named]
-            )
-        row["log_loss"] = metrics.log_loss(labels, predictions, weight)
-    else:
-        row["mae"] = metrics.mean(np.abs(labels - predictions), weight)
-        row["rmse"] = metrics.mean((labels - predictions) ** 2, weight) ** 0.5
-    if lists is not None:
-        listed = (groups := lists[chosen]) >= 0
-        gains = labels[listed] - min(0, labels.min())
-        row["ndcg"], row["lists_skipped"] = metrics.ndcg(gains, predictions[listed], groups[listed])
-    bins = metrics.calibration(labels, predictions, weight)
-    row["mean_label"] = metrics.mean(labels, weight)
-    row["mean_prediction"] = metrics.mean(predictions, weight)
-    row["calibration_error"] = metrics.mean(np.abs(bins[:, 1] - bins[:, 2]), bins[:, 0])
-    return row | {
-        "note": "; ".join(why for key, why in _NOTES.items() if np.isnan(row.get(key, 0)))
-    }
-
-
-def _finding(kind: str, row: dict[str, float | str]) -> str:
-    if kind != "binary":
-        quality = f"mean absolute error {row['mae']:.4g}"
-    elif np.isnan(row["auc"]):
-        quality = "only one class, so no AUC"
-    else:
-        within = (
-            ""
-            if np.isnan(row.get("user_auc", np.nan))
-            else f" ({row['user_auc']:.3f} within a user)"
+    def _check_level(self, task: str, known: Array) -> None:
+        """A value model adds predictions up, so a task whose level is off has the wrong weight."""
+        log, unit = self._log, self._groups.unit[known]
+        if log.config.kinds[task] == "real":
+            return
+        labels, predictions = (
+            np.bincount(unit, (log.weight * each)[known])
+            for each in (log.rows.labels[task], log.columns[task])
         )
-        quality = f"AUC {row['auc']:.3f}{within}"
+        ratio = clustered_interval(*ratio_of_sums(labels, predictions))
+        if labels.any() and (ratio.low > 1 + _MISCALIBRATED or ratio.high < 1 - _MISCALIBRATED):
+            self._warnings.append(
+                f"{task}: the labels average {ratio.value:.2f} times the predictions, which skews "
+                "its weight in the policy. Check that these rows are logged as the learned ones "
+                "were, and update the model."
+            )
+
+
+def _finding(task: str, row: dict[str, Any]) -> str:
+    figures = [f"{title} {row[n]:.3f}" for n, title in METRICS.items() if row.get(n, np.nan) >= 0]
+    if "mae" in row:
+        figures.append(f"mean absolute error {row['mae']:.4g}")
+    elif np.isnan(row["auc"]):
+        figures.append("only one class, so no AUC")
     return (
-        f"{row['task']}: {quality} on {row['rows']:,} rows. It predicts "
+        f"{task}: {', '.join(figures)} on {row['rows']:,} rows. It predicts "
         f"{row['mean_prediction']:.4g} on average, and the labels average {row['mean_label']:.4g}."
     )

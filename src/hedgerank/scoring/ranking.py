@@ -56,7 +56,6 @@ class Decider:
         self.scorer, self.policy = scorer, self._inputs.policy
         self._matching = {name: self._inputs.matching(name) for name in self.policy.names()}
         self.fields = self._inputs.fields
-        self.extra_keys = [field.name for field in self.fields if field.label == field.name]
         self._requests = RequestParser(scorer.encoder.parser, self.fields)
         self.field_names = self._requests.field_names
 

@@ -1,31 +1,31 @@
 """How the top places shift between policies: by length, item age, category and activity."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.arrays import Array, Columns, count, take
 from hedgerank.core.results import Chart, Section
-from hedgerank.evaluation.policies.lists import find
+from hedgerank.evaluation.policies.candidates import find
+from hedgerank.evaluation.policies.category_names import CategoryNames
 from hedgerank.evaluation.policies.plan import OWN, Plan
 
 _AGES = np.array([2, 7, 30])  # in days
 _CATEGORIES = 12
-_KEYS = ["by", "bucket", "policy"]
 _TITLES = {"length": "length", "item_age": "item age", "category": "category"}
 
 
 class Exposure:
-    """Counts each policy's top places, a piece of the requests at a time."""
+    """Counts each policy's top places, a block of the requests at a time."""
 
     def __init__(self, config: Config, plan: Plan, sample: Columns) -> None:
         """The buckets come from a `sample` of the candidates."""
         self._plan, self._facts = plan, config.facts
         self._tasks = [task for task in config.tasks if task in sample]
-        self._tallies: list[pl.DataFrame] = []
+        self._sums: dict[str, Array] = {}  # for each kind of bucket: [bucket, policy, figure]
         self._edges: dict[str, tuple[str, Array]] = {}
         if plan.length and len(known := sample[plan.length][np.isfinite(sample[plan.length])]):
             fifths = [float(f"{edge:.2g}") for edge in np.quantile(known, [0.2, 0.4, 0.6, 0.8])]
@@ -38,35 +38,36 @@ class Exposure:
 
     def add(self, rows: Columns, shown: Mapping[str, Array]) -> None:
         """`shown` has for each policy the indices of the candidates in its top places."""
-        usual = np.zeros(len(rows["@list"]), bool)
+        usual = np.zeros(count(rows), bool)
         usual[shown[OWN]] = True
-        buckets = dict(self._buckets(rows))
-        for policy, top in shown.items():
-            sums = {"views": np.ones(len(top)), "swapped": ~usual[top]}
-            sums |= {f"predicted_{task}": rows[task][top] for task in self._tasks}
-            frame = pl.DataFrame(sums).cast(pl.Float64).fill_nan(0)
-            for by, bucket in buckets.items():
-                tally = frame.group_by(pl.Series("bucket", bucket[top], pl.Int64)).sum()
-                self._tallies.append(tally.with_columns(by=pl.lit(by), policy=pl.lit(policy)))
+        for number, top in enumerate(shown.values()):
+            figures = [None, ~usual[top], *(np.nan_to_num(rows[t][top]) for t in self._tasks)]
+            for by, bucket, size in self._buckets(take(rows, top)):
+                sums = self._sums.setdefault(by, np.zeros((size, len(shown), len(figures))))
+                sums[:, number] += np.column_stack([np.bincount(bucket, f, size) for f in figures])
 
     def section(
-        self, policies: list[str], findings: list[str], spell: Callable[[Array], list[str]]
+        self, policies: list[str], findings: list[str], spell: CategoryNames | None
     ) -> Section:
         """`spell` gives the names of categories."""
-        counted = pl.concat(self._tallies).group_by(_KEYS).sum()
-        every = counted.select("by", "bucket").unique().sort("by", "bucket")
-        every = every.join(pl.DataFrame({"policy": policies}), how="cross")
-        tally = every.join(counted, _KEYS, "left", maintain_order="left").fill_null(0)
         labels = {"all": ["all"], "activity": ["low", "high"]}
         labels |= {by: _ranges(edges) for by, (_, edges) in self._edges.items()}
-        if self._plan.category:
+        if spell:
             labels["category"] = [*spell(self._common), "(others)"]
         tables = {}
-        for by, names in labels.items():
-            part = tally.filter(by=by)
-            named = pl.Series(by, names).gather(part["bucket"])
-            if not part.is_empty():
-                tables[by] = part.select(named, "policy", *self._figures(by))
+        figures = ["views", "swapped", *(f"predicted_{task}" for task in self._tasks)]
+        for by in (by for by in labels if by in self._sums):
+            rows = [
+                (label, policy, *sums)
+                for label, of_bucket in zip(labels[by], self._sums[by], strict=True)
+                for policy, sums in zip(policies, of_bucket.tolist(), strict=True)
+                if of_bucket.any() or by == "all"
+            ]
+            if rows:
+                counted = pl.DataFrame(rows, ["bucket", "policy", *figures], orient="row")
+                tables[by] = counted.select(
+                    pl.col("bucket").alias(by), "policy", *self._figures(by)
+                )
         tables = {"overall": tables.pop("all").drop("all"), **tables}
         charts = [
             Chart(
@@ -89,16 +90,17 @@ class Exposure:
             title="What each policy shows", findings=findings, tables=tables, charts=charts
         )
 
-    def _buckets(self, rows: Columns) -> Iterator[tuple[str, Array]]:
-        yield "all", np.zeros(len(rows["@list"]), np.int64)
+    def _buckets(self, rows: Columns) -> Iterator[tuple[str, Array, int]]:
+        """For each kind of bucket: its name, each row's bucket, and how many buckets there are."""
+        yield "all", np.zeros(count(rows), np.int64), 1
         for by, (name, edges) in self._edges.items():
             bucket = np.searchsorted(edges, rows[name], side="right")
-            yield by, np.where(np.isfinite(rows[name]), bucket, len(edges) + 1)
+            yield by, np.where(np.isfinite(rows[name]), bucket, len(edges) + 1), len(edges) + 2
         if self._plan.category:
             place, common = find(categories(rows[self._plan.category]), self._common)
-            yield "category", np.where(common, place, len(self._common))
+            yield "category", np.where(common, place, len(self._common)), len(self._common) + 1
         if "activity" in self._facts:
-            yield "activity", (rows["activity"] == "high").astype(np.int64)
+            yield "activity", (rows["activity"] == "high").astype(np.int64), 2
 
     def _figures(self, by: str) -> list[pl.Expr]:
         views = pl.col("views")
@@ -153,7 +155,7 @@ def _ranges(edges: Array) -> list[str]:
 
 def _shift(policy: str, tables: Mapping[str, pl.DataFrame]) -> str:
     swapped = tables["overall"].filter(policy=policy)["swapped_pct"].item()
-    if swapped == 0:
+    if not swapped > 0:
         return f'"{policy}" shows nothing that "{OWN}" does not.'
     moves = []
     for by, title in ((by, title) for by, title in _TITLES.items() if by in tables):

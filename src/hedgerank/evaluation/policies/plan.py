@@ -7,11 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from hedgerank.config import Config
 from hedgerank.config.serving import Serving
-from hedgerank.config.signal import LogColumn
+from hedgerank.config.signal import Domain, LogColumn
 from hedgerank.core.errors import ConfigError, suggest
+from hedgerank.core.keys import MISSING, Keys
+from hedgerank.core.rows import LoggedRows
 from hedgerank.core.schema import Settings, read_settings
+from hedgerank.evaluation.policies.logged import Outcomes
 from hedgerank.io.sources import Source
 from hedgerank.policy.policy import Policy
 from hedgerank.scoring.ranking import Decider, check_top
@@ -21,6 +26,7 @@ OWN, LOGGED = "model", "logged"
 Policies = Sequence[Settings | Policy] | Mapping[str, Settings | Policy] | Settings | Policy
 
 _PROPENSITIES = ("propensity", "propensity_score", "pscore")
+_REWARD, _PROPENSITY = "the reward", "the propensity"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,41 +72,44 @@ class Plan:
                 raise ConfigError(f'"{name}": {error}') from None
         return found
 
-    def reward_source(self, config: Config) -> str | None:
-        """The column or expression that the reward is: a task stands for its label."""
-        task = config.tasks.get(self.reward or "")
-        return task.label if task else self.reward
+    def reward_columns(self, config: Config) -> list[LogColumn]:
+        """What must be read from a log for a reward that is no task."""
+        if not self.reward or self.reward in config.tasks:
+            return []
+        return [_extra(_REWARD, self.reward, "real")]
 
-    def log_columns(self, config: Config, sources: Sequence[Source]) -> list[LogColumn]:
-        """What an estimate of the reward reads from a log. Nothing, if there can be none."""
-        if reward := self.reward_source(config):
-            for source in sources:
-                for name in source.needs(reward):
-                    source.require(name, "the reward")
+    def propensity_columns(self, config: Config, sources: Sequence[Source]) -> list[LogColumn]:
+        """The log's column of propensities, if it has one."""
         found = (name for name in _PROPENSITIES if all(source.has(name) for source in sources))
         # Beside [uplift], such a column is the chance of being shown at all.
-        propensity = self.propensity or (None if config.uplift else next(found, None))
-        if not propensity or not reward:
+        if not (name := self.propensity or (None if config.uplift else next(found, None))):
             return []
-        return [
-            LogColumn(
-                target="extra",
-                name="@earned",
-                source=reward,
-                domain="real",
-                purpose="the reward",
-                outcome=True,
-            ),
-            LogColumn(
-                target="extra",
-                name="@chance",
-                source=propensity,
-                domain="chance",
-                purpose="the propensity",
-                advice="It is the chance of that item at that position.",
-                outcome=True,
-            ),
-        ]
+        advice = "It is the chance of that item at that position."
+        return [replace(_extra(_PROPENSITY, name, "chance"), advice=advice)]
+
+    def outcomes(self, config: Config, rows: LoggedRows, requests: Keys) -> Outcomes:
+        """What came of shown rows that were read with those columns, given their requests' keys."""
+        missing, log = np.full(len(rows), MISSING), config.log
+        users = rows.features.get(log.user or "", missing)
+        other = {str(self.reward): rows.extra[_REWARD]} if _REWARD in rows.extra else {}
+        return Outcomes(
+            request=requests,
+            unit=np.where(users == MISSING, requests, users),
+            item=rows.features.get(log.item or "", missing),
+            request_rows=np.zeros(len(rows), np.int64),
+            shown=np.ones(len(rows), bool),
+            position=rows.position,
+            propensity=rows.extra.get(_PROPENSITY),
+            weight=np.ones(len(rows)) if rows.weight is None else rows.weight,
+            rewards=rows.labels | other,
+        )
+
+
+def _extra(purpose: str, source: str, domain: Domain) -> LogColumn:
+    """A column that is read into `Rows.extra`, under its purpose."""
+    return LogColumn(
+        target="extra", name=purpose, source=source, domain=domain, purpose=purpose, outcome=True
+    )
 
 
 def _chosen(option: str, given: str | None, known: Collection[str], pattern: str) -> str | None:

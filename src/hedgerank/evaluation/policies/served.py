@@ -1,28 +1,31 @@
-"""The server's log as the places that were filled, and files of their requests' candidates."""
+"""The requests in the server's log, of which it has all the candidates."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from hedgerank.config.signal import LogColumn
-from hedgerank.core.arrays import Columns, concat
-from hedgerank.core.errors import DataError, suggest
-from hedgerank.core.keys import keys_of_values
+from hedgerank.core.arrays import Array
+from hedgerank.core.errors import DataError, RefusedError, suggest
+from hedgerank.core.keys import mix
 from hedgerank.core.rows import LoggedRows
 from hedgerank.decisions.files import inputs_of
 from hedgerank.decisions.joining import Joined, Reading
+from hedgerank.decisions.lessons import bookmarks_in
 from hedgerank.decisions.records import Fields
 from hedgerank.decisions.table import BATCH_ROWS, column_of
-from hedgerank.evaluation.held_out import UserSample
-from hedgerank.features.parsing import Parser
-from hedgerank.io.chunks import NEW
+from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequests
+from hedgerank.evaluation.policies.plan import Plan
+from hedgerank.features.fields import read_fields
+from hedgerank.io.chunks import NEW, Chunk
 from hedgerank.io.sources import open_sources
+from hedgerank.policy.fields import CandidateField
+from hedgerank.scoring.scorer import Scorer
 
-REQUEST = "@list"
 _NOTES = {
     "partial": "Left out {:,} requests of which only some candidates were logged. To compare "
     "policies, set `sample = 1` in [serving].",
@@ -32,95 +35,92 @@ _NOTES = {
 }
 
 
-class ServedLog:
-    """Every returned item of an answered request is a place; one that was not seen earned 0."""
+def served_requests(
+    scorer: Scorer, folders: Sequence[Any], plan: Plan, fields: Sequence[CandidateField]
+) -> LoggedRequests:
+    """The answered requests that the model has not learned.
 
-    def __init__(self, parser: Parser, reward: str | None, scratch: Path) -> None:
-        self._parser, self._scratch = parser, scratch
-        self._reward = LogColumn(
-            target="extra", name="@earned", source=reward or 0, domain="real", purpose=""
-        )
+    Every returned item counts as shown, and one that was not reported as seen earned 0.
+    """
+    log = _ServedLog(scorer, plan, fields)
+    return LoggedRequests(candidates=log.read(folders), notes=log.notes)
+
+
+class _ServedLog:
+    def __init__(self, scorer: Scorer, plan: Plan, fields: Sequence[CandidateField]) -> None:
+        self._scorer, self._plan, self._fields = scorer, plan, fields
+        self._parser = parser = scorer.encoder.parser
+        labels = {c.name: c for c in parser.outcomes if c.target == "labels"}
+        self._rewards = labels | {str(plan.reward): c for c in plan.reward_columns(scorer.config)}
         self._features = frozenset(map(parser.column, parser.types))
-        self._candidates: defaultdict[frozenset[str], list[Fields]] = defaultdict(list)
-        self._places: list[tuple[Any, ...]] = []
-        self._sample, self._tally = UserSample(parser.config), Counter[str]()
-        self._requests = self._held = 0
+        self._held: defaultdict[frozenset[str], list[tuple[Any, ...]]] = defaultdict(list)
         self._reported: set[str] = set()  # the fields that feedback gave for any item
-        self.files: list[Path] = []
         self.notes: list[str] = []
 
-    def read(self, folders: Sequence[Any], bookmarks: dict[int, int]) -> Columns:
-        """The places of the requests beyond the bookmarks. Their candidates go to `files`."""
-        reading = Reading(folders, bookmarks)
+    def read(self, folders: Sequence[Any]) -> Iterator[LoggedCandidates]:
+        reading = Reading(folders, bookmarks_in(self._scorer.snapshot.arrays))
+        tally, requests = Counter[str](), 0
         for joined in reading.requests(unanswered=False):
             if len(joined.fields) < joined.decision.candidates:
-                self._tally["partial"] += 1
+                tally["partial"] += 1
             elif joined.fields and not joined.repeated:
-                self._add(joined)
-        self._tally["unanswered"] += reading.tally["unanswered"]
-        self._flush()
+                tally["dropped"] += joined.decision.kept < joined.decision.candidates
+                self._add(joined, requests := requests + 1)
+                if sum(map(len, self._held.values())) >= BATCH_ROWS:
+                    yield from self._flush()
+        yield from self._flush()
+        tally["unanswered"] += reading.tally["unanswered"]
+        self.notes += [_NOTES[key].format(size) for key, size in tally.items() if size]
+        if not requests:
+            raise RefusedError(" ".join(["No request can be ranked again.", *self.notes]))
         self._check_reward()
-        self.notes = [_NOTES[key].format(size) for key, size in self._tally.items() if size]
-        return concat([part.rows.features for part in self._sample.parts])
 
     def _check_reward(self) -> None:
-        reward = self._reward.source
-        if not isinstance(reward, str) or not self._reported or reward in self._reported:
+        column = self._rewards.get(str(self._plan.reward))
+        if not column or not self._reported or column.source in self._reported:
             return
-        if self._reported.isdisjoint(inputs_of(self._reward)):
+        if self._reported.isdisjoint(inputs_of(column)):
             raise DataError(
-                f'The reward "{reward}" was reported for no item. A whole page\'s outcome cannot '
-                f"be credited to one place: test it with `ab`. {suggest(reward, self._reported)}"
+                f'The reward "{column.source}" was reported for no item. A whole page\'s outcome '
+                "cannot be credited to one place: test it with `ab`. "
+                f"{suggest(str(column.source), self._reported)}"
             )
 
-    def _add(self, joined: Joined) -> None:
-        self._requests += 1
+    def _add(self, joined: Joined, request: int) -> None:
         self._reported.update(*joined.seen.values())
-        self._tally["dropped"] += joined.decision.kept < joined.decision.candidates
-        numbers, user = joined.decision.numbers.columns(), self._parser.config.log.user or ""
+        numbers = joined.decision.numbers.columns()
         place, chance = joined.choices["returned_at"], joined.choices["position_chance"]
-        for fields in joined.fields:  # apart by the features given, so that the rest is looked up
-            given = self._features.intersection(fields)
-            self._candidates[given].append(fields | {REQUEST: self._requests, NEW: True})
-        for row in np.flatnonzero(place >= 0).tolist():
-            known = {name: float(column[row]) for name, column in numbers.items()}
-            report = known | joined.fields[row] | joined.seen.get(row, {})
-            ids = self._requests, joined.fields[row].get(user), joined.item(row)
-            self._places.append((*ids, place[row], chance[row], row in joined.seen, report))
-        self._held += len(joined.fields)
-        if self._held >= BATCH_ROWS:
-            self._flush()
-
-    def _flush(self) -> None:
-        for group in self._candidates.values():
-            self.files.append(self._scratch / f"candidates-{len(self.files):06}.parquet")
-            names = dict.fromkeys(name for row in group for name in row)
-            _frame(group, list(names)).write_parquet(self.files[-1])
-        if self._places:
-            request, user, item, place, chance, seen, reports = zip(*self._places, strict=True)
-            ids = {"user": user, "item": item}
-            rows: Columns = {
-                n: keys_of_values(ids[role]) for role, n in self._parser.config.log.ids.items()
-            }
-            rows |= {
-                REQUEST: keys_of_values(request),
-                "@position": np.array(place),
-                "@chance": np.array(chance).clip(max=1),
-                "@earned": np.where(seen, self._earned(reports), 0),
-            }
-            self._sample.add(
-                LoggedRows(features=rows, labels={}, impression=np.array(seen)), {}, {}
+        for row, fields in enumerate(joined.fields):
+            report = {name: float(column[row]) for name, column in numbers.items()}
+            report |= fields | joined.seen.get(row, {})
+            # Kept apart by the features given, so that the rest is looked up.
+            self._held[self._features.intersection(fields)].append(
+                (fields | {NEW: True}, request, place[row], chance[row], row in joined.seen, report)
             )
-        self._candidates.clear()
-        self._places, self._held = [], 0
 
-    def _earned(self, reports: Sequence[Fields]) -> Any:
-        if not isinstance(source := self._reward.source, str):
-            return np.nan
-        names = [source] if any(source in report for report in reports) else inputs_of(self._reward)
-        chunk = next(open_sources(_frame(reports, list(names)))[0].chunks(rows=len(reports)))
-        return chunk.numbers(source, "the reward")
+    def _flush(self) -> Iterator[LoggedCandidates]:
+        while self._held:
+            fields, *others, reports = zip(*self._held.popitem()[1], strict=True)
+            request, place, chance, seen = map(np.array, others)
+            chunk = _chunk(fields, list(dict.fromkeys(name for row in fields for name in row)))
+            rows = self._parser.features(chunk)
+            earned = {n: np.where(seen, _earned(c, reports), 0) for n, c in self._rewards.items()}
+            logged = LoggedRows(features=rows.features, impression=seen, labels=earned)
+            outcomes = self._plan.outcomes(self._parser.config, logged, mix(request.astype("u8")))
+            yield LoggedCandidates(
+                rows=replace(rows, extra=read_fields(self._parser, chunk, self._fields)),
+                outcomes=replace(
+                    outcomes, shown=place >= 0, position=place, propensity=chance.clip(max=1)
+                ),
+            )
 
 
-def _frame(rows: Sequence[Fields], names: list[str]) -> pl.DataFrame:
-    return pl.DataFrame({name: column_of([row.get(name) for row in rows]) for name in names})
+def _earned(reward: LogColumn, reports: Sequence[Fields]) -> Array:
+    source = str(reward.source)
+    names = [source] if any(source in report for report in reports) else inputs_of(reward)
+    return _chunk(reports, list(names)).numbers(source, reward.purpose)
+
+
+def _chunk(rows: Sequence[Fields], names: list[str]) -> Chunk:
+    frame = pl.DataFrame({name: column_of([row.get(name) for row in rows]) for name in names})
+    return next(open_sources(frame)[0].chunks(rows=len(rows)))
