@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hedgerank
 from hedgerank.config import Config
-from hedgerank.features.encoder import Encoder
+from hedgerank.features.learning import LearningEncoder
 from hedgerank.io.sources import open_sources
 from hedgerank.state import counters as history
 
@@ -64,7 +64,7 @@ def sharing(row, key, earlier):
 
 
 def new_encoder():
-    return Encoder(Config.read(CONFIG), {"described": {}})
+    return LearningEncoder(Config.read(CONFIG), {"described": {}})
 
 
 @given(logs)
@@ -104,7 +104,7 @@ def test_an_encoding_is_finite_its_rows_own_and_survives_a_save(log, later):
         assert np.isfinite(batch.numbers).all()
     frame = pl.DataFrame(later, schema=SCHEMA, orient="row").with_columns(time=START * DAY)
     rows, state = parsed(encoder, frame), encoder.state().writable()
-    whole, restored = encoder.encode(rows), Encoder(encoder.config, encoder.notes, state)
+    whole, restored = encoder.encode(rows), LearningEncoder(encoder.config, encoder.notes, state)
     assert np.isfinite(whole.numbers).all()
     for index in range(len(later)):
         alone = restored.encode(rows.take(slice(index, index + 1)))
@@ -144,7 +144,7 @@ def test_an_evicted_id_is_forgotten_and_its_slot_starts_clean(configure, impress
     log = impressions(range(4)).with_columns(
         item_id=pl.format("{}-{}", pl.col("time") // DAY - START, "item_id")
     )
-    model = hedgerank.fit(configure(features={"max_ids": 90}), log)
+    model = hedgerank.fit(configure(features={"max_ids": 90}, state={"posteriors": False}), log)
     ids = ["0-3", "never seen", "3-3"]
     scored = model.score(pl.DataFrame({"user_id": "u1", "item_id": ids, "tab": 0}))
     assert scored["item.views"].to_list() == [0, 0, len(log.filter(item_id="3-3"))]

@@ -48,7 +48,8 @@ def test_every_kind_of_task_gets_every_column(model, scored):
 @pytest.mark.parametrize(
     ("task", "label"), [("click", "clicked"), ("watch", "seconds"), ("stars", "rating")]
 )
-def test_the_critic_is_in_the_labels_own_units(scored, task, label):
+def test_the_critic_is_in_the_labels_own_units(model, impressions, task, label):
+    scored = model.score(impressions([6], 4000))
     realised = ((scored[label] - scored[task]) ** 2).mean()
     assert 1 / 1.5 < scored[f"{task}.error"].mean() / realised < 1.5
 

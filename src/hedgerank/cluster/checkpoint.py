@@ -12,14 +12,14 @@ from typing import Any, Self
 import torch
 
 from hedgerank.core.saved import SavedArrays
-from hedgerank.features.encoder import Encoder
+from hedgerank.features.learning import LearningEncoder
 from hedgerank.training.monitor import Record
 from hedgerank.training.network import Network
 
 EncoderState = tuple[dict[str, Any], SavedArrays]
 
 
-def state_of(encoder: Encoder) -> EncoderState:
+def state_of(encoder: LearningEncoder) -> EncoderState:
     """A copy that stays as it is while the encoder goes on."""
     return copy.deepcopy((encoder.notes, encoder.state()))
 
@@ -32,10 +32,10 @@ class CheckpointShard:
     records: list[Record]
     encoder_state: EncoderState | None
 
-    def encoder(self) -> Encoder:
+    def encoder(self) -> LearningEncoder:
         """The encoder at the end of the period."""
         assert self.encoder_state is not None
-        return Encoder(self.network.config, *self.encoder_state)
+        return LearningEncoder(self.network.config, *self.encoder_state)
 
     def dump(self) -> bytes:
         """What `load` takes."""

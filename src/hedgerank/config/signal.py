@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Domain = Literal["binary", "amount", "real", "chance", "key", "name"]
 # The field of `LoggedRows`, or of its `Trial`, that a column of the log fills.
 Target = Literal[
-    "scores", "labels", "extra", "weight", "position", "completed",
+    "scores", "labels", "extra", "weight", "position", "after",
     "shown", "propensity", "rewards", "unit", "group", "observed",
 ]  # fmt: skip
 

@@ -77,11 +77,12 @@ def fingerprints(columns: Columns, size: int | None = None) -> Keys:
     return combine(total, total >> np.uint64(32))
 
 
-def grown(array: Array, size: int) -> Array:
+def grown(array: Array, size: int, *, always_copy: bool = False) -> Array:
     """The array with at least `size` rows, the new ones zero. Doubles, so growth is amortised."""
-    if size <= len(array):
+    if size <= len(array) and not always_copy:
         return array
-    larger = np.zeros((max(size, 2 * len(array)), *array.shape[1:]), array.dtype)
+    length = len(array) if size <= len(array) else max(size, 2 * len(array))
+    larger = np.zeros((length, *array.shape[1:]), array.dtype)
     for start in range(0, len(array), _COPIED):
         block = array[start : start + _COPIED]
         if np.count_nonzero(block.reshape(-1).view(np.uint8)):  # unwritten zeros take no memory

@@ -7,6 +7,7 @@ import numpy as np
 
 from hedgerank.core.arrays import Array
 from hedgerank.core.columnar import Columnar
+from hedgerank.core.compiled import compiled
 from hedgerank.core.keys import Keys
 from hedgerank.core.rows import Trial
 
@@ -32,12 +33,30 @@ class FieldSlots(Columnar):
 
     def gather(self, table: Array, fields: Sequence[int] | None) -> Array:
         """A per-id table's rows as [n, fields, width]. A tag field gives the mean over its tags."""
-        slots, tags, share = self.of_fields(fields)
-        rows = table.take(slots, axis=0)
-        if not tags.size:
-            return rows
-        pooled = table.take(tags.transpose(2, 0, 1), axis=0).sum(axis=0)
-        return np.concatenate([rows, pooled * share], axis=1)
+        every = range(self.slots.shape[1] + self.tags.shape[1])
+        chosen = np.array(sorted(every if fields is None else fields), np.int64)
+        rows = np.empty((len(self.slots), len(chosen), table.shape[1]), table.dtype)
+        slots, tags = (np.ascontiguousarray(each, np.int64) for each in (self.slots, self.tags))
+        _gather(table, slots, tags, chosen, rows)
+        return rows
+
+
+@compiled
+def _gather(table: Array, slots: Array, tags: Array, fields: Array, rows: Array) -> None:
+    first_tag, width = slots.shape[1], table.shape[1]
+    for row in range(len(rows)):
+        for at, field in enumerate(fields):
+            if field < first_tag:
+                for column in range(width):
+                    rows[row, at, column] = table[slots[row, field], column]
+                continue
+            count, rows[row, at] = 0, 0
+            for slot in tags[row, field - first_tag]:
+                count += slot != 0
+                for column in range(width if slot else 0):
+                    rows[row, at, column] += table[slot, column]
+            for column in range(width if count > 1 else 0):
+                rows[row, at, column] /= count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,7 +67,7 @@ def uniform(keys: Keys, salt: int = 0) -> NDArray[np.float64]:
     return (combine(keys, mix(np.array([salt + 1], np.uint64))) >> np.uint64(11)) / 2.0**53
 
 
-def keys_of(texts: pl.Series, matching: Matching = Matching.ID, *, fold: bool = False) -> Keys:
+def keys_of(texts: pl.Series, matching: Matching = Matching.ID) -> Keys:
     """The keys of a column of text."""
     if texts.is_empty():
         return np.zeros(0, np.uint64)

@@ -67,7 +67,7 @@ class LoggedRows(Rows):
     weight: Array | None = None
     trial: Trial | None = None
     served: Array | None = None  # whether it is from the server's log, so its values are a client's
-    completed: Array | None = None  # when the outcome was complete, if later than `time`
+    after: Array | None = None  # seconds from `time` until the outcome was complete
     # Only in corrections: rows that were learned before, and whose labels have changed since.
     # These are the labels as they were learned, by task. No correction is an `impression`.
     learned_labels: Columns = field(default_factory=dict)

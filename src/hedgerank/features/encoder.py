@@ -1,6 +1,6 @@
-"""The one encoder: `Rows` to the batch that training and scoring both read."""
+"""The one encoder: parsed `Rows` to the `Batch` that training and scoring both read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -8,67 +8,80 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Columns
-from hedgerank.core.batches import Batch, LabelledBatch
-from hedgerank.core.keys import MISSING, UNKNOWN, Keys, combine
-from hedgerank.core.links import to_link
+from hedgerank.core.arrays import Array
+from hedgerank.core.batches import Batch
+from hedgerank.core.keys import MISSING, Keys, combine
 from hedgerank.core.periods import local_days
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
 from hedgerank.features.attributes import Attributes
-from hedgerank.features.layout import FACTS, POSITIONS, Layout
+from hedgerank.features.labels import given_links, label_matrices, positions
+from hedgerank.features.layout import FACTS, Layout
 from hedgerank.features.parsing import CREATED, Parser
 from hedgerank.features.reading import Parsed
 from hedgerank.features.scaling import Scaler
 from hedgerank.features.vocabulary import Vocabulary
+from hedgerank.state.activity import is_highly_active
 from hedgerank.state.calendar import Calendar
 from hedgerank.state.counters import Counters
+from hedgerank.state.history import History, Readings
+from hedgerank.state.interactions import Interactions
+from hedgerank.state.outcomes import NO_CLOCK, Outcomes, RowKeys
+from hedgerank.state.posteriors import Posteriors
 
-_LARGEST_LABEL = 1e18  # leaves float32 room to add up many
+AGE_GAIN = 0.3  # the network reads this times log(1 + an item's age in days)
+_LONGEST_WAIT = 30 * 86_400  # seconds from a row until its outcome is complete
+_ACTIVE_DAYS, _VIEWS, _AGE, _ACTIVITY = range(len(FACTS))
 
 
 class Encoder:
-    """Vocabulary, scales, history and attributes. Reading changes nothing, so threads can share it.
+    """Vocabulary, scales, attributes and history. Encoding changes nothing, so threads share it.
 
-    `notes` is its JSON state; `notes["described"]` lists for "user" and "item" the columns that are
-    looked up when a row leaves them out.
+    Args:
+        config: The model's.
+        notes: Its state as JSON. Under "described", they list for "user" and "item" the features
+            that are looked up when a row leaves them out.
+        saved: What `state` gave, or nothing.
     """
 
     def __init__(
         self, config: Config, notes: Mapping[str, Any], saved: SavedArrays | None = None
     ) -> None:
-        self.config, self.notes, features = config, dict(notes), config.features
-        saved, described = saved or SavedArrays(), self.notes["described"]
-        self.layout = layout = Layout(config, described)
+        self.config, features, saved = config, config.features, saved or SavedArrays()
+        self.notes = {"exact_keys": False, "posteriors": True, **notes}
+        described = self.notes["described"]
+        self.layout = layout = Layout(config, described, posteriors=self.notes["posteriors"])
         optional = [name for names in described.values() for name in names]
-        self.parser = Parser(config, optional, self._text_encoder())
-        self._crosses = [key for key in layout.history_keys if len(key) > 1]
-        self._keyed = [*config.categorical, *("×".join(key) for key in self._crosses)]
-        self._history_rows = [self._keyed.index("×".join(key)) for key in layout.history_keys]
-        fields = [*self._keyed, *features.tags]
+        text = self._text_encoder()
+        self.parser = Parser(config, optional, text, exact_keys=self.notes["exact_keys"])
+        fields = [*map("×".join, layout.keyed), *features.tags]
         self.vocabulary = Vocabulary(fields, features.max_ids, saved.under("vocabulary"))
-        self._scaler = Scaler(len(features.numeric), saved.get("scales"))
-        self._history = Counters([config.kinds[t] for t in layout.labelled], saved.under("history"))
-        self._calendar = Calendar(config.activity, saved.under("calendar"))
-        self._ids = {role: self._keyed.index(name) for role, name in config.log.ids.items()}
+        self.scaler = Scaler(len(features.numeric), saved.get("scales"))
+        self.calendar = Calendar(config.activity, saved.under("calendar"))
         self.attributes = {
             role: Attributes(
-                config.log.ids[role], self._blank(names), features.max_ids, saved.under(role)
+                config.log.ids[role],
+                {name: self.parser.unknown(name, 1) for name in names},
+                features.max_ids,
+                saved.under(role),
             )
             for role, names in described.items()
             if names
         }
+        self._ids = {role: column for column, role in enumerate(config.log.ids)}
+        self._lengths = np.array([features.numeric.index(n) for n in layout.lengths], np.int64)
+        self.history = self._history(saved.under("history"))
 
     def state(self) -> SavedArrays:
         """What to pass as `saved`, with `notes`, to get this encoder again."""
         size = self.vocabulary.size
         parts = {
             "vocabulary": self.vocabulary.state(),
-            "history": self._history.state(size),
-            "calendar": self._calendar.state(size),
-        } | {role: attributes.state() for role, attributes in self.attributes.items()}
-        arrays = SavedArrays.of(parts)
-        arrays["scales"] = self._scaler.state
+            "history": self.history.state(size),
+            "calendar": self.calendar.state(size),
+        }
+        arrays = SavedArrays.of(parts | {r: each.state() for r, each in self.attributes.items()})
+        arrays["scales"] = self.scaler.state
         return arrays
 
     def complete(self, rows: Parsed) -> Parsed:
@@ -78,56 +91,155 @@ class Encoder:
             features = features | attributes.looked_up(features)
         return replace(rows, features=features)
 
-    def encode(self, rows: Rows) -> Batch:
-        """Complete rows as a batch, as things stand; `layout` says what is in it."""
-        keys, size = self._keys(rows), len(rows)
-        salts, first_tag = self.vocabulary.salts, len(self._keyed)
-        slots = self.vocabulary.find(keys + salts[:first_tag, None])
-        tags = [
-            self._padded(
-                rows.features[name],
-                self.vocabulary.find(rows.features[name] + salts[first_tag + n]),
-            )
-            for n, name in enumerate(self.config.features.tags)
-        ]
-        return self._batch(rows, size, keys, slots, tags)
+    def encode(self, rows: Rows, history: History | None = None) -> Batch:
+        """Complete rows as a batch, by the history as it stands or by an older copy."""
+        size, history = len(rows), history or self.history
+        numbers = self._own_numbers(rows, size)
+        keys = self._row_keys(rows, numbers, self._slots)
+        readings = history.readings(size)
+        history.read(keys, np.arange(size), self._times(rows), readings)
+        return self._batch(rows, keys, self._tag_slots(keys.tags), numbers, readings)
 
-    def open(self, today: int, days: tuple[int, int]) -> None:
-        """Begin to learn a period that starts `today`, with rows between two days."""
-        self.notes["today"] = today
-        self._calendar.open(*days)
-        self._resize()
+    def _times(self, rows: Rows) -> Array | int:
+        """As of when the state is read. Only a live model's scores depend on the time."""
+        if not self.config.live:
+            return NO_CLOCK
+        return self.history.clock if rows.time is None else rows.time
 
-    def learn(self, rows: LoggedRows, period: int) -> tuple[LabelledBatch, Array]:
-        """Encode a period's rows, giving new ids a slot, and note them for the history.
+    def _own_numbers(self, rows: Rows, size: int) -> Array:
+        """A batch's numbers, with those that come from the rows alone filled in."""
+        features = self.config.features
+        numbers = np.empty((size, len(self.layout.numbers)), np.float32)
+        self.scaler.transform(self._numeric(rows, size), numbers)
+        at = 2 * len(features.numeric)
+        for name in features.text:
+            numbers[:, at : (at := at + features.text_dimensions)] = rows.features[name]
+        return numbers
 
-        Also returns the slots that were evicted to make room.
-        """
-        given, rows = rows, self.complete(rows)
-        keys, admit = self._keys(rows), self.vocabulary.admit
-        slots = np.empty(keys.shape, np.int64)
-        for field, column in enumerate(keys):
-            slots[field] = admit(field, column, period)
-        tags = [
-            self._padded(rows.features[name], admit(field, rows.features[name].ravel(), period))
-            for field, name in enumerate(self.config.features.tags, len(keys))
-        ]
-        evicted = self._resize()
-        self._scaler.fit(self._numeric(rows, len(rows)))
-        if rows.weight is not None and not self.notes.get("mean_weight"):
-            self.notes["mean_weight"] = float(rows.weight.mean())
-        owners = self._owners(keys, slots)
-        batch = self._labelled(rows, self._batch(rows, len(rows), keys, slots, tags), owners)
-        self._note(batch, owners)
-        for role, attributes in self.attributes.items():
-            attributes.remember(given.features, self.notes["described"][role], period, given.time)
-        return batch, evicted
+    def _numeric(self, rows: Rows, size: int) -> Array:
+        numeric = np.empty((len(self.config.features.numeric), size))
+        for index, name in enumerate(self.config.features.numeric):
+            numeric[index] = rows.features[name]
+        return numeric
 
-    def close(self, next_day: int) -> None:
-        """Record the period in the history. Scores are then as of the start of `next_day`."""
-        self._history.close()
-        self._calendar.close()
-        self.notes["today"] = next_day
+    def _row_keys(self, rows: Rows, numbers: Array, slots_of: Callable[[Keys], Array]) -> RowKeys:
+        size, features, keyed = len(numbers), rows.features, self.layout.keyed
+        keys = np.empty((size, len(keyed)), np.uint64)
+        for column, names in enumerate(keyed):
+            keys[:, column] = features[names[0]] if len(names) == 1 else self._cross(rows, names)
+        lists = [features[name] for name in self.config.features.tags]
+        tags = np.zeros((size, len(lists), max([1, *(each.shape[1] for each in lists)])), np.uint64)
+        for field, each in enumerate(lists):
+            tags[:, field, : each.shape[1]] = each
+        lengths = numbers.take(self._lengths, axis=1)
+        return RowKeys(keys=keys, slots=slots_of(keys), tags=tags, lengths=lengths)
+
+    def _cross(self, rows: Rows, names: Sequence[str]) -> Keys:
+        """The key of several columns together; MISSING if one of them is a missing id."""
+        cross = reduce(combine, [rows.features[name] for name in names])
+        for name in names:
+            if name in (self.config.log.user, self.config.log.item):
+                cross = cross * (rows.features[name] != MISSING)
+        return cross
+
+    def _slots(self, keys: Keys) -> Array:
+        return self.vocabulary.find(keys + self.vocabulary.salts[: keys.shape[1]])
+
+    def _tag_slots(self, tags: Keys) -> Array:
+        if not tags.size:
+            return tags.view(np.int64)
+        slots = self.vocabulary.find(tags + self.vocabulary.salts[-tags.shape[1] :, None])
+        return without_padding(tags, slots)
+
+    def _batch(
+        self, rows: Rows, keys: RowKeys, tag_slots: Array, numbers: Array, readings: Readings
+    ) -> Batch:
+        """Completes the numbers with what the history and the calendar say."""
+        size, features = len(numbers), self.config.features
+        at = 2 * len(features.numeric) + len(features.text) * features.text_dimensions
+        counters = readings.counters.reshape(size, -1)
+        numbers[:, at : (at := at + counters.shape[1])] = counters
+        slots = self._learned(keys.slots[:, : self.layout.categorical])
+        facts = np.zeros((size, len(FACTS)), np.float32)
+        if "item" in self._ids:
+            facts[:, _VIEWS] = readings.views[:, self._ids["item"]]
+        for column in self._dated(rows, slots, facts):
+            numbers[:, at], at = column, at + 1
+        numbers[:, at:] = readings.posteriors
+        given, position = given_links(self.config, rows, size), positions(rows, size)
+        return Batch(
+            slots=slots,
+            tags=tag_slots,
+            numbers=numbers,
+            facts=facts,
+            given=given,
+            position=position,
+        )
+
+    def _learned(self, slots: Array) -> Array:
+        """The slots by which the per-id tables are read."""
+        return np.ascontiguousarray(slots)
+
+    def _dated(self, rows: Rows, slots: Array, facts: Array) -> list[Array]:
+        """Fills in the facts that depend on the day, and gives the numbers that they become."""
+        today, numbers = self.notes.get("today", 0), []
+        if "activity" in self.config.facts:
+            days = self.calendar.active_days(slots[:, self._ids["user"]], today)
+            covered = self.calendar.days_covered(today)
+            high = is_highly_active(days, covered, self.config.activity)
+            facts[:, _ACTIVE_DAYS], facts[:, _ACTIVITY] = days, high
+            numbers = [days / covered, high]
+        if "item.age" in self.config.facts:
+            facts[:, _AGE] = age = self._age(rows, slots[:, self._ids["item"]], today)
+            numbers.insert(min(1, len(numbers)), AGE_GAIN * np.log1p(age))
+        return numbers
+
+    def _age(self, rows: Rows, items: Array, today: int) -> Array:
+        age = self.calendar.age(items, today)
+        if (created := rows.features.get(CREATED)) is None:
+            return age
+        known = np.isfinite(created)
+        days = local_days(np.where(known, created, 0).astype(np.int64), self.config.log.timezone)
+        return np.where(known, np.maximum(0, today - days), age)
+
+    def _outcomes(self, rows: LoggedRows, keys: RowKeys, known_at: Array) -> Outcomes:
+        labels, learned = label_matrices(rows, self.layout.labelled)
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        return Outcomes(
+            **vars(keys),
+            time=known_at.astype(np.int64),
+            labels=labels,
+            learned=learned,
+            weight=(weight / (self.notes.get("mean_weight") or 1)).astype(np.float32),
+            seen=rows.impression.copy(),
+            counted=rows.impression.copy(),
+        )
+
+    def _known_at(self, rows: LoggedRows, times: Array) -> Array:
+        """When a live model learns each outcome of a log: always later than the row's own time."""
+        assert self.config.live is not None
+        after = 0 if rows.after is None else np.nan_to_num(rows.after).clip(0, _LONGEST_WAIT)
+        wait = np.rint(1000 * (after + self.config.live.delay)).astype(np.int64)
+        return times + np.maximum(1, wait)
+
+    def _history(self, saved: SavedArrays) -> History:
+        config, layout, log = self.config, self.layout, self.config.log
+        most_bytes = config.state.max_megabytes << 20
+        counters = Counters(
+            [config.kinds[task] for task in layout.labelled],
+            [layout.keyed.index(key) for key in layout.history_keys],
+            [log.user in key for key in layout.history_keys],
+            saved.under("counters"),
+        )
+        posteriors = interactions = None
+        if layout.posteriors:
+            posteriors = Posteriors(layout.posteriors, most_bytes, saved.under("posteriors"))
+        if log.user and log.item:
+            interactions = Interactions(layout.labelled, most_bytes, saved.under("interactions"))
+        nothing = Outcomes.none(
+            len(layout.keyed), len(config.features.tags), len(layout.lengths), len(layout.labelled)
+        )
+        return History(counters, posteriors, interactions, nothing, saved)
 
     def _text_encoder(self) -> Any:
         if not (features := self.config.features).text:
@@ -139,135 +251,9 @@ class Encoder:
         self.notes["text_revision"] = pinned or text.revision
         return text
 
-    def _blank(self, names: Sequence[str]) -> Columns:
-        blanks: Columns = {
-            "key": np.full(1, MISSING),
-            "tags": np.full((1, 1), MISSING),
-            "text": np.zeros((1, self.config.features.text_dimensions), np.float32),
-        }
-        return {name: blanks.get(self.parser.types[name], np.full(1, np.nan)) for name in names}
 
-    def _resize(self) -> Array:
-        evicted = self.vocabulary.evicted()
-        self._history.resize(self.vocabulary.size, evicted)
-        self._calendar.resize(self.vocabulary.size, evicted)
-        return evicted
-
-    def _keys(self, rows: Rows) -> Keys:
-        crosses = [reduce(combine, [rows.features[name] for name in key]) for key in self._crosses]
-        for key, cross in zip(self._crosses, crosses, strict=True):
-            for name in set(key) & set(self.config.log.ids.values()):
-                cross *= rows.features[name] != MISSING
-        columns = [*(rows.features[name] for name in self.config.categorical), *crosses]
-        return _stack(columns, len(rows), np.uint64)
-
-    def _numeric(self, rows: Rows, size: int) -> Array:
-        return _stack(
-            [rows.features[name] for name in self.config.features.numeric], size, np.float64
-        )
-
-    @staticmethod
-    def _padded(keys: Keys, slots: Array) -> Array:
-        """Tag slots with 0 for padding. No tags at all is a value of its own."""
-        real = keys != MISSING
-        real[:, 0] |= ~real.any(axis=1)
-        return slots.reshape(keys.shape) * real
-
-    def _owners(self, keys: Keys, slots: Array) -> Array:
-        """The slots of the history keys. Rows with no id are not one very active user."""
-        return slots[self._history_rows] * (keys[self._history_rows] != MISSING)
-
-    def _batch(self, rows: Rows, size: int, keys: Keys, slots: Array, tags: list[Array]) -> Batch:
-        width = max((each.shape[1] for each in tags), default=0)
-        padded = np.zeros((size, len(tags), width), np.int64)
-        for index, each in enumerate(tags):
-            padded[:, index, : each.shape[1]] = each
-        numbers, facts = self._numbers(rows, size, self._owners(keys, slots))
-        given = np.full((size, len(self.config.tasks)), np.nan, np.float32)
-        for index, (name, task) in enumerate(self.config.tasks.items()):
-            if task.prediction:
-                score = rows.scores[name]
-                link = to_link(task.kind, score) if task.scale == "mean" else score
-                given[:, index] = link.clip(-_LARGEST_LABEL, _LARGEST_LABEL)
-        position = np.zeros(size, np.int64)
-        if rows.position is not None:
-            position += 1 + rows.position.clip(0, POSITIONS - 1).astype(np.int64)
-        return Batch(
-            slots=np.ascontiguousarray(slots[: self.layout.categorical].T),
-            tags=padded,
-            numbers=numbers,
-            facts=facts,
-            given=given,
-            position=position,
-        )
-
-    def _numbers(self, rows: Rows, size: int, owners: Array) -> tuple[Array, Array]:
-        features, ids = self.config.features, self._ids
-        numbers = np.empty((len(self.layout.numbers), size), np.float32)
-        facts = np.zeros((len(FACTS), size), np.float32)
-        at = len(features.numeric)
-        if at:
-            self._scaler.transform(self._numeric(rows, size), numbers[:at], numbers[at : 2 * at])
-        at *= 2
-        for name in features.text:
-            numbers[at : (at := at + features.text_dimensions)] = rows.features[name].T
-        if len(owners):
-            out = numbers[at : (at := at + self._history.width * len(owners))]
-            views = self._history.features(owners, out.reshape(-1, len(owners), size))
-            facts[1] = views[ids["item"]] if "item" in ids else 0
-        timed, today = [], self.notes.get("today", 0)
-        if "activity" in self.config.facts:
-            facts[0], share, facts[3] = self._calendar.activity(owners[ids["user"]], today)
-            timed = [share, facts[3]]
-        if "item.age" in self.config.facts:
-            facts[2] = self._age(rows, owners[ids["item"]], today)
-            timed.insert(min(1, len(timed)), 0.3 * np.log1p(facts[2]))
-        for row, values in zip(numbers[at:], timed, strict=True):
-            row[:] = values
-        return np.ascontiguousarray(numbers.T), np.ascontiguousarray(facts.T)
-
-    def _age(self, rows: Rows, items: Array, today: int) -> Array:
-        age = self._calendar.age(items, today)
-        if CREATED not in rows.features:
-            return age
-        known = np.isfinite(rows.features[CREATED])
-        created = local_days(
-            np.where(known, rows.features[CREATED], 0).astype(np.int64), self.config.log.timezone
-        )
-        return np.where(known, np.maximum(0, today - created), age)
-
-    def _labelled(self, rows: LoggedRows, batch: Batch, owners: Array) -> LabelledBatch:
-        labels = np.full((len(rows), len(self.config.tasks)), np.nan, np.float32)
-        for index, name in enumerate(self.config.tasks):
-            if (label := rows.labels.get(name)) is not None:
-                labels[:, index] = label.clip(-_LARGEST_LABEL, _LARGEST_LABEL)
-        labels[~rows.impression] = np.nan
-        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
-        return LabelledBatch(
-            **vars(batch),
-            impression=rows.impression,
-            labels=labels,
-            weight=(weight / (self.notes.get("mean_weight") or 1)).astype(np.float32),
-            ids=owners[: len(self._ids)].T,
-            time=rows.time,
-            request=None if rows.request_id is None else rows.requests(self.config.log.user),
-            trial=rows.trial,
-        )
-
-    def _note(self, batch: LabelledBatch, owners: Array) -> None:
-        shown = batch.impression
-        owners = np.where(shown, owners, UNKNOWN)
-        labelled = [list(self.config.tasks).index(name) for name in self.layout.labelled]
-        self._history.note(owners, batch.labels.T[labelled], batch.weight)
-        if batch.time is not None:
-            user, item = (
-                owners[self._ids[r]] if r in self._ids else None for r in ("user", "item")
-            )
-            self._calendar.note(user, item, local_days(batch.time, self.config.log.timezone))
-
-
-def _stack(columns: Sequence[Array], size: int, dtype: type) -> Array:
-    stacked: Array = np.empty((len(columns), size), dtype)
-    for row, column in zip(stacked, columns, strict=True):
-        row[:] = column
-    return stacked
+def without_padding(tags: Keys, slots: Array) -> Array:
+    """The slots of [n, fields, width] tags, with 0 for padding. No tags is a value of its own."""
+    real = tags != MISSING
+    real[:, :, 0] |= ~real.any(axis=2)
+    return slots * real

@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from hedgerank.config import Config
+from hedgerank.state.filtering import NOWHERE
+from hedgerank.state.posterior_fields import KeyField, binned_numbers, key_fields
+from hedgerank.state.posteriors import PosteriorLayout
 
 FACTS = ("user.active_days", "item.views", "item.age", "activity")
 POSITIONS = 100  # later positions share the last one's bias
@@ -30,7 +35,10 @@ class Selection:
 class Layout:
     """The fields (categorical features, then tag features) and the numbers of a config."""
 
-    def __init__(self, config: Config, described: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, config: Config, described: Mapping[str, Sequence[str]], *, posteriors: bool = True
+    ) -> None:
+        """Without `posteriors` their numbers, which come last, are left out."""
         features, ids = config.features, config.log.ids
         self.fields = [*config.categorical, *features.tags]
         self.categorical = len(config.categorical)
@@ -38,6 +46,9 @@ class Layout:
         keys: list[tuple[str, ...]] = [(name,) for name in ids.values()]
         keys += [tuple(map(config.column_of, key)) for key in features.history]
         self.history_keys = list(dict.fromkeys(keys))
+        # The columns of `RowKeys.keys`: each categorical feature, and then the history's crosses.
+        self.keyed = list(dict.fromkeys([*((name,) for name in config.categorical), *keys]))
+        self.lengths = binned_numbers(config, described)
         self._known_of = {role: {ids[role], *described.get(role, ())} for role in ids}
         self.numbers = [
             *(Number(name=name, of=(name,)) for name in features.numeric),
@@ -67,6 +78,41 @@ class Layout:
                 if fact in config.facts
             ),
         ]
+        self.posteriors: PosteriorLayout | None = None
+        if posteriors and config.state.posteriors and self.labelled:
+            self.posteriors = self._add_posteriors(config, key_fields(config, described))
+
+    def _add_posteriors(self, config: Config, fields: list[KeyField]) -> PosteriorLayout:
+        """Each task's prediction. For each group of fields, its effect on the first task and on
+        the first graded one, and the share of its prior variance that is explained."""
+        kinds = [config.kinds[task] for task in self.labelled]
+        graded = [task for task, kind in enumerate(kinds) if kind != "binary"]
+        first, every = len(self.numbers), tuple(config.feature_names)
+
+        def add(name: str, of: tuple[str, ...]) -> int:
+            self.numbers.append(Number(name=name, of=of, history=True, from_labels=True))
+            return len(self.numbers) - 1 - first
+
+        for task in self.labelled:
+            add(f"{task}.posterior", every)
+        effects, explained = np.full((len(fields), len(kinds)), NOWHERE), np.full(len(fields), 0)
+        for group in dict.fromkeys(field.group for field in fields):
+            members = [n for n, field in enumerate(fields) if field.group == group]
+            of = tuple(dict.fromkeys(name for n in members for name in fields[n].columns))
+            for task in dict.fromkeys([0, *graded[:1]]):
+                effects[members, task] = add(f"{group}.{self.labelled[task]}_effect", of or every)
+            explained[members] = add(f"{group}.explained", of or every)
+        return PosteriorLayout(
+            fields=fields,
+            kinds=kinds,
+            user=config.log.user,
+            keyed=self.keyed,
+            tags=config.features.tags,
+            lengths=self.lengths,
+            outputs=len(self.numbers) - first,
+            effects=effects,
+            explained=explained,
+        )
 
     def select(self, names: Iterable[str]) -> Selection:
         """The named features and history columns. "user" and "item" give all that is known of one.

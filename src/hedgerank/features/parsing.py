@@ -14,6 +14,7 @@ from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
+from hedgerank.features.trial_checks import first_impossible_row
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.sources import Source
 
@@ -50,7 +51,7 @@ class Parser:
         exact_keys: bool = False,
     ) -> None:
         """With `exact_keys`, values are keyed as in a model of format 1."""
-        self._exact_keys = exact_keys
+        self._id_matching = Matching.EXACT if exact_keys else Matching.ID
         self.config, self.described, self.text = config, set(described), text
         features = config.features
         self.types: dict[str, Type] = dict.fromkeys(config.categorical, "key")
@@ -71,7 +72,7 @@ class Parser:
         Letter case tells ids apart, but not categories. An id is the user, the item, the request,
         or a column that is named like one.
         """
-        if self._exact_keys:
+        if self._id_matching == Matching.EXACT:
             return Matching.EXACT
         log = self.config.log
         is_id = name in (log.user, log.item, log.request) or _ID_NAME.search(name)
@@ -108,7 +109,9 @@ class Parser:
 
     def features(self, chunk: Chunk, *, scores_may_lack: bool = False) -> Rows:
         """What scoring needs: the features and the logged scores."""
-        scores = {c.name: _logged(chunk, c, may_lack=scores_may_lack) for c in self.predictions}
+        scores = {
+            c.name: self._logged(chunk, c, may_lack=scores_may_lack) for c in self.predictions
+        }
         return Rows(features=self.attributes(chunk, self.types), scores=scores)
 
     def candidates(self, chunk: Chunk) -> Rows:
@@ -120,14 +123,55 @@ class Parser:
         """What learning needs: also the time, the labels, and whether a row is an impression."""
         rows, log = self.candidates(chunk), self.config.log
         values = {
-            column: _logged(chunk, column, may_lack=column.outcome or column.optional)
+            column: self._logged(chunk, column, may_lack=column.outcome or column.optional)
             for column in self.outcomes
         }
         seen = chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
         request_column = next(filter(chunk.has, filter(None, [log.request, REQUEST])), None)
         unnamed = np.full(len(chunk), MISSING) if log.request else None
-        request_ids = chunk.keys(request_column) if request_column else unnamed
-        return self.logged_rows(rows, values, seen, request_ids)
+        request_ids = chunk.keys(request_column, self._id_matching) if request_column else unnamed
+        logged = self.logged_rows(rows, values, seen, request_ids)
+        if logged.trial and (fault := first_impossible_row(logged.trial)):
+            raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
+        return logged
+
+    def events(self, chunk: Chunk) -> LoggedRows:
+        """Rows shaped like the log's, of which only the ids are needed.
+
+        A feature that is not there is looked up or unknown, and a label is missing unless all
+        its columns are there.
+        """
+        log, size = self.config.log, len(chunk)
+        for role, name in log.ids.items():
+            chunk.source.require(name, f"the {role}'s id")
+        keyed = [name for name in self.types if self.types[name] != "text"]
+        features = {n: self.unknown(n, size) for n in self.types if n not in self.described}
+        features |= self.attributes(chunk, keyed)
+        given = {
+            (column.target, column.name): self._logged(chunk, column, may_lack=True)
+            for column in self.outcomes
+            if column.target in ("labels", "weight", "shown")
+            and all(map(chunk.has, _columns_of(chunk.source, column)))
+        }
+        weight, shown = given.get(("weight", "")), given.get(("shown", ""), np.ones(size))
+        return LoggedRows(
+            features=features,
+            time=self.times(chunk) if log.time and chunk.has(log.time) else None,
+            impression=shown != 0,
+            labels={name: values for (target, name), values in given.items() if target == "labels"},
+            weight=None if weight is None else np.nan_to_num(weight, nan=1),
+        )
+
+    def unknown(self, name: str, size: int) -> Array:
+        """A feature's column in which every value is missing."""
+        match self.types[name]:
+            case "key":
+                return np.full(size, MISSING)
+            case "tags":
+                return np.full((size, 1), MISSING)
+            case "text":
+                return np.zeros((size, self.config.features.text_dimensions), np.float32)
+        return np.full(size, np.nan)
 
     def logged_rows(
         self, rows: Rows, values: Mapping[LogColumn, Array], seen: Array, request_ids: Keys | None
@@ -169,14 +213,27 @@ class Parser:
             )
         return times
 
+    def _logged(self, chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
+        source = column.stated if chunk.has(column.stated) else column.source
+        if not isinstance(source, str):
+            return np.full(len(chunk), float(source))
+        if column.domain == "key":
+            return chunk.keys(source, self._id_matching)
+        if column.domain == "name":
+            return _bytes(chunk.text(source)) if chunk.has(source) else np.zeros(len(chunk), _NAME)
+        values = chunk.numbers(source, column.purpose)
+        if fault := outside(column, values, may_lack=may_lack):
+            raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
+        return values
+
     def _read(self, chunk: Chunk, name: str) -> Array:
         match self.types[name]:
             case "key":
-                return chunk.keys(name)
+                return chunk.keys(name, self.matching(name))
             case "number":
                 return chunk.numbers(name, "a numeric feature").clip(-LARGEST, LARGEST)
             case "tags":
-                return self._tags(chunk.tags(name))
+                return self._tags(chunk.tags(name), self.matching(name))
             case "text":
                 assert self.text is not None
                 return self.text.encode(chunk.text(name).to_list())
@@ -184,11 +241,11 @@ class Parser:
                 times = chunk.times(self.column(name), self.config.log.timezone)
                 return np.where(times == NO_TIME, np.nan, times)
 
-    def _tags(self, lists: pl.Series) -> Keys:
+    def _tags(self, lists: pl.Series, matching: Matching) -> Keys:
         lists = lists.list.head(self.config.features.max_tags)
         sizes = lists.list.len().fill_null(0).to_numpy()
         return tag_matrix(
-            keys_of(lists.filter(sizes > 0).explode()) if sizes.any() else None, sizes
+            keys_of(lists.filter(sizes > 0).explode(), matching) if sizes.any() else None, sizes
         )
 
 
@@ -218,6 +275,10 @@ def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, s
     return None
 
 
+def _columns_of(source: Source, column: LogColumn) -> list[str]:
+    return source.needs(column.source) if isinstance(column.source, str) else []
+
+
 def _require(source: Source, column: LogColumn) -> list[str]:
     if source.has(
         column.stated
@@ -225,24 +286,10 @@ def _require(source: Source, column: LogColumn) -> list[str]:
         return [column.stated]
     if column.domain == "name":
         return [str(column.source)]
-    names = source.needs(column.source) if isinstance(column.source, str) else []
+    names = _columns_of(source, column)
     for name in names:
         source.require(name, column.purpose)
     return names
-
-
-def _logged(chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
-    source = column.stated if chunk.has(column.stated) else column.source
-    if not isinstance(source, str):
-        return np.full(len(chunk), float(source))
-    if column.domain == "key":
-        return chunk.keys(source)
-    if column.domain == "name":
-        return _bytes(chunk.text(source)) if chunk.has(source) else np.zeros(len(chunk), _NAME)
-    values = chunk.numbers(source, column.purpose)
-    if fault := outside(column, values, may_lack=may_lack):
-        raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
-    return values
 
 
 def _bytes(texts: pl.Series) -> Array:
@@ -282,5 +329,8 @@ def _log_columns(config: Config) -> Iterator[LogColumn]:
         yield LogColumn(target="weight", source=weight, domain="amount", purpose="the weight")
     if position := config.log.position:
         yield LogColumn(target="position", source=position, domain="amount", purpose="the position")
+    if config.live and (after := config.live.after):
+        purpose = "`after` in [live]"
+        yield LogColumn(target="after", source=after, domain="real", purpose=purpose, optional=True)
     for signal in config.signals.values():
         yield from signal.log_columns(config)

@@ -1,10 +1,14 @@
 """Numbers on a scale that a network can learn from, whatever their units and outliers."""
 
+import math
+
 import numpy as np
 
+from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
+from hedgerank.core.compiled import compilable, compiled
 
-BOUND = 8
+_scaled = compilable(formulas.scaled)
 _FIT_ROWS = 32_768
 _SKEWED = 1.5  # the upper decile is this much further from the median than the lower one
 
@@ -31,18 +35,25 @@ class Scaler:
             if len(values) and values.min() < values.max():
                 self.state[:, column, 0] = _scale_of(values)
 
-    def transform(self, numbers: Array, values: Array, missing: Array) -> None:
-        """Write the scaled numbers and their flags, all of one shape."""
-        origin, per_knee = self.state[:2]
-        shift, gain = self.state[2:].astype(np.float32)
-        missing[:] = gaps = np.isnan(numbers)
-        with np.errstate(over="ignore"):
-            np.multiply(numbers - origin, per_knee, out=values, casting="same_kind")
-        np.arcsinh(values, out=values)
-        values -= shift
-        values *= gain
-        values.clip(-BOUND, BOUND, out=values)
-        np.copyto(values, 0, where=gaps)
+    def transform(self, numbers: Array, out: Array) -> None:
+        """Write scaled numbers, and then their flags, into the first columns of `out`."""
+        _transform(numbers, self.state, out)
+
+
+@compiled
+def _transform(numbers: Array, scales: Array, out: Array) -> None:
+    columns = len(numbers)
+    for column in range(columns):
+        origin, per_knee, shift, gain = scales[:, column, 0]
+        previous, result = math.nan, 0.0
+        for row, value in enumerate(numbers[column]):
+            if value != previous:  # a request's candidates share many values
+                result = 0.0 if math.isnan(value) else _scaled(value, origin, per_knee, shift, gain)
+            out[row, column], out[row, columns + column], previous = (
+                result,
+                math.isnan(value),
+                value,
+            )
 
 
 def _scale_of(values: Array) -> tuple[float, float, float, float]:

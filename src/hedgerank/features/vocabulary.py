@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hedgerank.core.arrays import Array, grown
+from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.keys import UNKNOWN, Keys, keys_of_values
 from hedgerank.core.saved import SavedArrays
 
@@ -47,26 +48,27 @@ class Vocabulary:
 
     def find(self, salted: Keys) -> Array:
         """The slots of keys, in any shape, to each of which its field's salt has been added."""
-        keys, last = salted.ravel(), len(self._index) - 1
-        places = keys.view(np.int64) & last
-        slots = self._index.take(places).astype(np.int64)
-        probing = np.flatnonzero((self._keys.take(slots) != keys) & (slots != UNKNOWN))
-        keys, places = keys[probing], places[probing]
-        while len(probing):
-            places += 1
-            slots[probing] = found = self._index.take(places & last)
-            on = np.flatnonzero((self._keys.take(found) != keys) & (found != UNKNOWN))
-            probing, keys, places = probing[on], keys[on], places[on]
-        return slots.reshape(salted.shape)
+        slots = np.empty(salted.shape, np.int64)
+        _find(self._index, self._keys, salted.ravel(), slots.ravel())
+        return slots
 
-    def admit(self, field: int, keys: Keys, period: int) -> Array:
-        """The slots of one field's keys, giving new keys a slot while the cap allows."""
-        salted = keys + self.salts[field]
-        slots = self.find(salted)
+    def members(self, field: int) -> tuple[Keys, Array]:
+        """The keys that a field holds, and their slots."""
+        slots = np.flatnonzero(self._field[: self.size] == field)
+        return self._keys[slots] - self.salts[field], slots
+
+    def admit(self, field: int, keys: Keys, period: int, found: Array | None = None) -> Array:
+        """The slots of one field's keys, giving new keys a slot while the cap allows.
+
+        `found` may be what `find` gave for these keys, and is then filled in.
+        """
+        slots = self.find(keys + self.salts[field]) if found is None else found
         self._seen[slots] = period
         unknown = np.flatnonzero(slots == UNKNOWN)
         if len(unknown):
-            new, which, times = np.unique(salted[unknown], return_inverse=True, return_counts=True)
+            new, which, times = np.unique(
+                keys[unknown] + self.salts[field], return_inverse=True, return_counts=True
+            )
             room = self._make_room(field, len(new), period)
             chosen = np.argsort(-times, kind="stable")[:room]  # the most frequent come first
             given = np.zeros(len(new), np.int64)
@@ -113,19 +115,31 @@ class Vocabulary:
         if 3 * self.size > len(self._index):  # a sparse index keeps probing short
             self._rebuild(1 << (4 * self.size).bit_length())
         else:
-            self._place(slots)
+            _place(self._index, self._keys, slots)
         return slots
 
     def _rebuild(self, length: int) -> None:
         self._index = np.zeros(length, np.int32)
-        self._place(np.flatnonzero(self._field[: self.size] != _FREE)[1:])
+        _place(self._index, self._keys, np.flatnonzero(self._field[: self.size] != _FREE)[1:])
 
-    def _place(self, slots: Array) -> None:
-        slots = slots[::-1]  # the last write wins, so older and more frequent keys probe least
-        places = self._keys[slots].view(np.int64)
-        while len(slots):
-            places = places & (len(self._index) - 1)
-            empty = self._index[places] == UNKNOWN
-            self._index[places[empty]] = slots[empty]
-            lost = self._index[places] != slots
-            slots, places = slots[lost], places[lost] + 1
+
+@compiled
+def _find(index: Array, keys: Keys, wanted: Keys, slots: Array) -> None:
+    for at, key in enumerate(wanted):
+        slots[at] = index[_place_of(index, keys, key)]
+
+
+@compiled
+def _place(index: Array, keys: Keys, slots: Array) -> None:
+    for slot in slots:
+        index[_place_of(index, keys, keys[slot])] = slot
+
+
+@compilable
+def _place_of(index: Array, keys: Keys, key: np.uint64) -> int:
+    """Where in the index a key's slot is, or else where it belongs."""
+    last = len(index) - 1
+    place = np.int64(key) & last
+    while index[place] != UNKNOWN and keys[index[place]] != key:
+        place = (place + 1) & last
+    return int(place)

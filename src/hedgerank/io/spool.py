@@ -79,10 +79,13 @@ class Spool(Generic[Table]):
         for blocks in _in_groups(rng.permutation(self._blocks_of(parts)), size):
             yield self._read(blocks, rng.permutation(blocks[:, _ROWS].sum()))
 
-    def ordered(self, parts: Iterable[int], size: int) -> Iterator[Table]:
+    def ordered(
+        self, parts: Iterable[int], size: int, *, whole_keys: bool = True
+    ) -> Iterator[Table]:
         """The rows of some parts by rising key, about `size` at a time.
 
-        Rows with one key come in one table, in the order in which they were added.
+        With `whole_keys`, rows with one key come in one table, however many they are, and in the
+        order in which they were added.
         """
         assert self._key is not None
         blocks = self._blocks_of(parts)
@@ -98,8 +101,10 @@ class Spool(Generic[Table]):
             if (order := _order_by(keys, places)) is not None:
                 rows, keys, places = rows.take(order), keys[order], places[order]
             # No block that is still unread has a key below the lowest of the next group.
-            unread = groups[number:]
-            end = int(np.searchsorted(keys, unread[0][0, _LOWEST_KEY])) if unread else len(keys)
+            end = len(keys)
+            if number < len(groups):
+                lowest = groups[number][0, _LOWEST_KEY]
+                end = int(np.searchsorted(keys, lowest, "left" if whole_keys else "right"))
             if end:
                 yield rows.take(slice(end))
             waiting, places = [rows.take(slice(end, None))], places[end:]

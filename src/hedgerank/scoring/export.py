@@ -3,8 +3,8 @@
 Counters and activity are worked out here for every id, so whoever scores only looks them up.
 """
 
+import inspect
 import json
-import shutil
 import tempfile
 from importlib.resources import files
 from pathlib import Path
@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
-from hedgerank.core.saved import SavedArrays
-from hedgerank.features.parsing import CREATED
-from hedgerank.features.scaling import BOUND
+from hedgerank.features.encoder import AGE_GAIN
+from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.scoring.scorer import Scorer
-from hedgerank.state.calendar import Calendar
-from hedgerank.state.counters import Counters
+from hedgerank.state.activity import is_highly_active
+from hedgerank.state.filtering import MOST_TAGS, NOWHERE
+from hedgerank.state.outcomes import NO_CLOCK
 
 DESCRIPTION = "inputs.json"
 
@@ -38,7 +39,7 @@ def export(scorer: Scorer, folder: Path) -> None:
         description = _Describer(scorer, draft).describe()
         (draft / DESCRIPTION).write_text(json.dumps(description, indent=1), "utf-8")
         (draft / "graph.onnx").write_bytes(scorer.snapshot.graph)
-        shutil.copyfile(str(files(__package__) / "exported" / "score.py"), draft / "score.py")
+        (draft / "score.py").write_text(_script(), "utf-8")
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         draft.rename(folder)
@@ -54,7 +55,6 @@ class _Describer:
 
     def __init__(self, scorer: Scorer, folder: Path) -> None:
         self.scorer, self.config, self.encoder = scorer, scorer.config, scorer.encoder
-        self.saved = scorer.snapshot.arrays.under("encoder")
         self.today = self.encoder.notes.get("today", 0)
         self._folder, self._count = folder, 0
         self._slots = np.arange(self.encoder.vocabulary.size)
@@ -64,9 +64,10 @@ class _Describer:
         layout, arrays = self.encoder.layout, self.scorer.snapshot.arrays
         facts, timed = self._calendar()
         history, views = self._history()
-        numbers = self._features() | history | timed
+        posteriors, effects = self._posteriors()
+        numbers = self._features() | history | timed | effects
         return {
-            "format": 1,
+            "format": 2,
             "model_version": self.scorer.snapshot.version,
             "today": self.today,
             "timezone": config.log.timezone,
@@ -75,6 +76,11 @@ class _Describer:
             "text_revision": self.encoder.notes.get("text_revision"),
             "attributes": [self._attributes(role) for role in self.encoder.attributes],
             "fields": self._fields(),
+            "matching": {
+                name: self.encoder.parser.matching(name).name.lower()
+                for name in (*config.categorical, *config.features.tags)
+            },
+            "posteriors": posteriors,
             "slots": config.categorical,
             "numbers": [{"name": n.name} | numbers[n.name] for n in layout.numbers],
             "facts": {"user.active_days": None, "item.views": views} | facts,
@@ -101,9 +107,8 @@ class _Describer:
         np.save(self._folder / name, np.ascontiguousarray(array))
         return name
 
-    def _index(self, vocabulary: SavedArrays, field: int, salt: np.uint64) -> Described:
-        slots = np.flatnonzero(vocabulary["field"] == field)
-        keys = vocabulary["keys"][slots] - salt
+    def _index(self, vocabulary: Vocabulary, field: int) -> Described:
+        keys, slots = vocabulary.members(field)
         order = np.argsort(keys)
         return {"keys": self._save("keys", keys[order]), "slots": self._save("slots", slots[order])}
 
@@ -116,18 +121,17 @@ class _Describer:
                 "tags": name in self.config.features.tags,
                 "history_needs": [c for c in columns if c in ids or len(columns) == 1],
             }
-            | self._index(vocabulary.state(), field, vocabulary.salts[field])
+            | self._index(vocabulary, field)
             for field, name in enumerate(vocabulary.fields)
         }
 
     def _attributes(self, role: str) -> Described:
         attributes, parser = self.encoder.attributes[role], self.encoder.parser
-        state = attributes.state()
         columns = {
             parser.column(name): self._save("attribute", column)
-            for name, column in state.under("column").items()
+            for name, column in attributes.columns().items()
         }
-        index = self._index(state.under("ids"), 0, attributes.ids.salts[0])
+        index = self._index(attributes.ids, 0)
         return {"id": attributes.id_column, **index, "columns": columns}
 
     def _lookup(self, field: str, values: Array) -> Described:
@@ -135,9 +139,9 @@ class _Describer:
 
     def _features(self) -> dict[str, Described]:
         features, numbers = self.config.features, dict[str, Described]()
-        for name, scale in zip(features.numeric, self.saved["scales"][..., 0].T, strict=True):
+        for name, scale in zip(features.numeric, self.encoder.scaler.state[..., 0].T, strict=True):
             terms = dict(zip(("origin", "per_knee", "shift", "gain"), scale.tolist(), strict=True))
-            numbers[name] = {"from": "scaled", "column": name, **terms, "bound": BOUND}
+            numbers[name] = {"from": "scaled", "column": name, **terms, "bound": 8}
             numbers[f"{name}.missing"] = {"from": "missing", "column": name}
         for name in features.text:
             for index in range(features.text_dimensions):
@@ -146,11 +150,8 @@ class _Describer:
 
     def _history(self) -> tuple[dict[str, Described], Described | None]:
         layout, item = self.encoder.layout, self.config.log.item
-        kinds = [self.config.kinds[task] for task in layout.labelled]
-        history = Counters(kinds, self.saved.under("history"))
-        values = np.empty((history.width, 1, len(self._slots)), np.float32)
-        views = history.features(self._slots[None], values)[0]
-        arrays = [self._save("lookup", row) for row in values[:, 0]]  # all keys share the slots
+        values, views = self.encoder.history.counters.features(self._slots)
+        arrays = [self._save("lookup", column) for column in values.T]  # all keys share the slots
         sources = [(array, key) for array in arrays for key in layout.history_keys]
         numbers = {
             number.name: {"from": "lookup", "field": "×".join(key), "array": array}
@@ -162,22 +163,70 @@ class _Describer:
 
     def _calendar(self) -> tuple[dict[str, Described | None], dict[str, Described]]:
         """The facts that depend on the day, and the numbers made from them."""
-        calendar, log = (
-            Calendar(self.config.activity, self.saved.under("calendar")),
-            self.config.log,
-        )
+        calendar, log = self.encoder.calendar, self.config.log
         facts: dict[str, Described | None] = {"item.age": None, "activity": None}
         numbers = {}
         if "item.age" in self.config.facts:
-            created = self.encoder.parser.column(CREATED) if log.item_created else None
             ages = self._lookup(str(log.item), calendar.age(self._slots, self.today))
-            facts["item.age"] = age = ages | {"from": "age", "created": created}
-            numbers["item.age"] = age | {"log1p_times": 0.3}
+            facts["item.age"] = age = ages | {"from": "age", "created": log.item_created}
+            numbers["item.age"] = age | {"log1p_times": AGE_GAIN}
         if "activity" in self.config.facts:
+            active, covered = (
+                calendar.active_days(self._slots, self.today),
+                calendar.days_covered(self.today),
+            )
             days, share, high = (
                 self._lookup(str(log.user), each.astype(np.float32))
-                for each in calendar.activity(self._slots, self.today)
+                for each in (
+                    active,
+                    active / covered,
+                    is_highly_active(active, covered, self.config.activity),
+                )
             )
             facts |= {"user.active_days": days, "activity": high}
             numbers |= {"user.active_days": share, "activity": high}
         return facts, numbers
+
+    def _posteriors(self) -> tuple[Described | None, dict[str, Described]]:
+        """The posteriors as they were saved, and the numbers that they give."""
+        history, layout = self.encoder.history, self.encoder.layout
+        if not (posteriors := history.posteriors):
+            return None, {}
+        keys, means, explained = posteriors.listed(history.clock if self.config.live else NO_CLOCK)
+        used = posteriors.fields
+        fields = [
+            {
+                "salt": int(used.salt[n]),
+                "parts": ["×".join(layout.keyed[c]) for c in used.columns[n] if c != NOWHERE],
+                "tags": None
+                if used.tags[n] == NOWHERE
+                else self.config.features.tags[used.tags[n]],
+                "number": None if used.length[n] == NOWHERE else layout.lengths[used.length[n]],
+                "bins": int(used.bins[n]),
+                "priors": used.priors[n].tolist(),
+                "effects": [None if out == NOWHERE else out for out in used.effects[n].tolist()],
+                "explained": int(used.explained[n]),
+            }
+            for n in range(len(used.salt))
+        ]
+        outputs = layout.numbers[-posteriors.layout.outputs :]
+        return {
+            "keys": self._save("keys", keys),
+            "means": self._save("posterior", means),
+            "explained": self._save("posterior", explained),
+            "most_tags": MOST_TAGS,
+            "levels": posteriors.levels.tolist(),
+            "binary": [kind == "binary" for kind in posteriors.layout.kinds],
+            "outputs": len(outputs),
+            "fields": fields,
+        }, {number.name: {"from": "posterior", "output": n} for n, number in enumerate(outputs)}
+
+
+def _script() -> str:
+    """score.py, with the formulas that it imports written into it."""
+    script = (files(__package__) / "exported" / "score.py").read_text("utf-8")
+    functions = [each for _, each in inspect.getmembers(formulas, inspect.isfunction)]
+    imported = f"from {formulas.__name__} import {', '.join(f.__name__ for f in functions)}\n"
+    return script.replace(
+        imported, "\n\n".join(["import math\n", *map(inspect.getsource, functions), ""])
+    )

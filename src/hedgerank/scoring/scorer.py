@@ -1,17 +1,22 @@
 """The one way in which rows get their signal columns, in a batch, a call or a request."""
 
+import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array, Columns, count, fingerprints, take
+from hedgerank.core.arrays import Array, Columns, concat, count, fingerprints, take
+from hedgerank.core.batches import Batch
+from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.core.keys import uniform
 from hedgerank.core.links import from_link
-from hedgerank.core.rows import Rows
+from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.layout import FACTS
+from hedgerank.features.overlay import Overlay
 from hedgerank.features.reading import Parsed
 from hedgerank.scoring.runtime import open_session
 from hedgerank.scoring.snapshot import Snapshot
@@ -41,6 +46,8 @@ class Scorer:
         self.left_out: dict[str, str] = manifest["graph"]["left_out"]
         self.columns = [name for name in self.config.columns if name not in self.left_out]
         self._outputs: dict[str, str] = manifest["graph"]["columns"]
+        self._overlay: Overlay | None = None
+        self._overlay_lock = threading.Lock()
         self._session = open_session(snapshot.graph)
         inputs = [each.name for each in self._session.get_inputs()]
         tables = manifest["graph"]["tables"]
@@ -51,26 +58,74 @@ class Scorer:
             if name in tables
         }
 
+    @property
+    def newest(self) -> int:
+        """The time of the newest row that was learned, in epoch milliseconds; 0 if none has one."""
+        return self.encoder.history.clock
+
     def score(self, rows: Parsed) -> Scored[Parsed]:
         """Score parsed rows. A position counts only if the rows have one."""
-        rows, size = self.encoder.complete(rows), len(rows)
-        outputs = np.empty((len(self._outputs), size), np.float32)
-        facts = np.empty((len(FACTS), size), np.float32)
-        for start, part in zip(range(0, size, _ENCODED), rows.blocks(_ENCODED), strict=True):
-            batch = self.encoder.encode(part)
-            facts[:, start : start + _ENCODED] = batch.facts.T
-            inputs = {
-                name: self._noise(part) if name == "noise" else getattr(batch, name)
-                for name in self._direct
-            }
-            inputs |= {name: batch.gather(*table) for name, table in self._tables.items()}
-            for at in range(0, len(batch), _RUN) if self._outputs else ():
-                ran = self._run(take(inputs, slice(at, at + _RUN)))
-                outputs[:, start + at : start + at + ran.shape[1]] = ran
-        return Scored(rows, self._named(rows, outputs, facts))
+        rows = self.encoder.complete(rows)
+        if len(rows) <= _ENCODED:
+            return Scored(rows, self.columns_of(rows, self._encode(rows)))
+        parts = [self.columns_of(part, self._encode(part)) for part in rows.blocks(_ENCODED)]
+        return Scored(rows, concat(parts))
 
-    def _run(self, inputs: Columns) -> Array:
-        if count(inputs) < _FEWEST:
+    def observe(self, rows: LoggedRows) -> None:
+        """Let outcomes count from now on, in memory only. The snapshot stays as it is."""
+        with self._overlay_lock:
+            self._overlay = self._overlay or Overlay(self.encoder)
+            self._overlay.observe(self.encoder.complete(rows))
+
+    def history_of(self, rows: Rows, columns: Sequence[str]) -> Columns:
+        """The columns `seen` and `done.TASK`: whether each row's user has had its item, and done
+        that with it. There is one entry if all rows share both ids."""
+        log, interactions = self.config.log, (self._overlay or self.encoder).history.interactions
+        if not (interactions and log.user and log.item):
+            raise ConfigError(f'"{columns[0]}" needs [log] to name both `user` and `item`.')
+        if self.encoder.notes["exact_keys"]:
+            raise RefusedError(
+                f'"{columns[0]}" needs to know who has had which item, which this model did not '
+                "keep when it was first fitted. Run `fit` again."
+            )
+        return interactions.read(rows.features[log.user], rows.features[log.item], columns)
+
+    def item_rates(self, rows: Rows) -> Columns:
+        """For each labelled task, a number that rises with the smoothed mean label of each row's
+        item as it was saved, and is 0 for an unseen item."""
+        vocabulary, item = self.encoder.vocabulary, str(self.config.log.item)
+        slots = vocabulary.find(
+            rows.features[item] + vocabulary.salts[vocabulary.fields.index(item)]
+        )
+        rates = self.encoder.history.counters.features(slots)[0].T[1:]
+        return dict(zip(self.encoder.layout.labelled, rates, strict=True))
+
+    def columns_of(self, rows: Rows, batch: Batch) -> Columns:
+        """The signal columns of complete rows, given their batch."""
+        inputs = {
+            name: self._noise(rows) if name == "noise" else getattr(batch, name)
+            for name in self._direct
+        }
+        for name, (table, fields) in self._tables.items():
+            inputs[name] = batch.gather(table, fields)
+        size = len(batch.facts)
+        if not self._outputs or not size:
+            outputs = np.empty((len(self._outputs), size), np.float32)
+        elif size <= _RUN:
+            outputs = self._run(inputs, size)
+        else:
+            parts = (take(inputs, slice(start, start + _RUN)) for start in range(0, size, _RUN))
+            outputs = np.hstack([self._run(part, count(part)) for part in parts])
+        return self._named(rows, outputs, batch.facts.T)
+
+    def _encode(self, rows: Rows) -> Batch:
+        if not self._overlay:
+            return self.encoder.encode(rows)
+        with self._overlay_lock:
+            return self._overlay.encode(rows)
+
+    def _run(self, inputs: Columns, size: int) -> Array:
+        if size < _FEWEST:
             inputs = {name: array.repeat(_FEWEST, axis=0) for name, array in inputs.items()}
             return self._session.run(None, inputs)[0][:, ::_FEWEST]
         return self._session.run(None, inputs)[0]
@@ -85,7 +140,7 @@ class Scorer:
             name: values > 0 if kind == "flag" else values
             for (name, kind), values in zip(self._outputs.items(), outputs, strict=True)
         }
-        columns |= dict(zip(FACTS, facts.astype(np.int64), strict=True))
+        columns |= dict(zip(FACTS, facts.astype(np.int64, order="C"), strict=True))
         columns["activity"] = _LEVELS.take(columns["activity"])
         for name, task in self.config.tasks.items():
             if task.prediction:

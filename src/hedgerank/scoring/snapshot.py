@@ -12,8 +12,10 @@ from safetensors.numpy import save_file
 
 from hedgerank.core.errors import ModelError
 from hedgerank.core.saved import SavedArrays
+from hedgerank.scoring.migration import from_format_1
+from hedgerank.scoring.relocation import relocated
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST, _GRAPH, _ARRAYS = "manifest.json", "graph.onnx", "arrays.safetensors"
 _KINDS = {"F": "f", "I": "i", "U": "u"}
@@ -44,16 +46,18 @@ class Snapshot:
         (folder / _ARRAYS).chmod((folder / _GRAPH).stat().st_mode)
         files = {
             "arrays_bytes": (folder / _ARRAYS).stat().st_size,
+            "arrays_crc": _checksum(folder / _ARRAYS),
             "graph_crc": zlib.crc32(self.graph),
         }
         manifest = {"format": FORMAT} | self.manifest | {"files": files}
+        manifest["saved_in"] = os.path.abspath(folder.parent)  # noqa: PTH100 (links stay links)
         (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         for path in (*folder.iterdir(), folder):
             sync(path)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """The version in a folder. Its arrays are memory-mapped, so processes share them."""
+        """The version in a folder, checked. Processes share its arrays, as a memory map."""
         try:
             manifest = json.loads((folder / _MANIFEST).read_bytes())
             if (found := manifest.pop("format")) > FORMAT:
@@ -66,8 +70,16 @@ class Snapshot:
                 raise ValueError(f"{_GRAPH} has changed")
             if (size := (folder / _ARRAYS).stat().st_size) != files["arrays_bytes"]:
                 raise ValueError(f"{_ARRAYS} has {size} bytes, not {files['arrays_bytes']}")
-            return cls(manifest, graph, _mapped(folder / _ARRAYS))
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            arrays = _mapped(folder / _ARRAYS)
+            if found == 1:
+                from_format_1(manifest, arrays)
+                return cls(manifest, graph, arrays)
+            if _checksum(folder / _ARRAYS) != files["arrays_crc"]:
+                raise ValueError(f"{_ARRAYS} has changed")
+            config = manifest["config"]
+            config["log"] = relocated(config["log"], manifest.pop("saved_in"), folder.parent)
+            return cls(manifest, graph, arrays)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(
                 f"{folder} is damaged ({error}). Go back a version with `hedgerank rollback`, or "
                 "restore the folder."
@@ -83,9 +95,21 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def _checksum(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
 def _mapped(path: Path) -> SavedArrays:
-    """A safetensors file as views of a memory map; the library's NumPy reader would copy."""
-    data = np.asarray(np.memmap(path, np.uint8, "r"))
+    """A safetensors file as views of a memory map; the library's NumPy reader would copy.
+
+    Nothing writes to the views. They are copy-on-write, and not read-only, because numba would
+    compile every function again for read-only arrays.
+    """
+    data = np.asarray(np.memmap(path, np.uint8, "c"))
     start = 8 + int(data[:8].view("<u8")[0])
     arrays = SavedArrays()
     for name, entry in json.loads(data[8:start].tobytes()).items():

@@ -4,6 +4,7 @@ import numpy as np
 
 from hedgerank.config.sections import Activity
 from hedgerank.core.arrays import Array, grown
+from hedgerank.core.compiled import compiled
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.core.saved import SavedArrays
 
@@ -38,14 +39,17 @@ class Calendar:
         self._pending = grown(self._pending, size)
         self._bits[evicted] = self._day[evicted] = 0
 
-    def activity(self, users: Array, today: int) -> tuple[Array, Array, Array]:
-        """Active days in the window before today, their share of it, and whether that is high."""
-        window, (first, last) = self._activity.window, self._span.tolist()
-        last = max(last, today - 1)
-        covered = min(window, max(1, last - first + 1))
-        since = (last - self._day.take(users)).astype(np.uint64)
-        days = np.bitwise_count(self._bits.take(users) << since << np.uint64(64 - window))
-        return days, days / np.float32(covered), days >= self._activity.days * covered / window
+    def days_covered(self, today: int) -> int:
+        """How many days of the window before today lie within the log."""
+        first, last = self._span.tolist()
+        return min(self._activity.window, max(1, max(last, today - 1) - first + 1))
+
+    def active_days(self, users: Array, today: int) -> Array:
+        """On how many days of the window before today each user was active."""
+        days = np.empty(len(users), np.int64)
+        last = max(int(self._span[1]), today - 1)
+        _count_days(self._bits, self._day, users.copy(), last, self._activity.window, days)
+        return days
 
     def age(self, items: Array, today: int) -> Array:
         """Days since each item's first impression; 0 for an item that has had none."""
@@ -78,3 +82,13 @@ class Calendar:
             self._day[users], self._pending[users] = self._span[1], 0
         self._bits[UNKNOWN] = self._day[UNKNOWN] = 0
         self._touched = []
+
+
+@compiled
+def _count_days(bits: Array, day: Array, users: Array, last: int, window: int, days: Array) -> None:
+    for row, user in enumerate(users):
+        since, days[row] = last - day[user], 0
+        left = bits[user] << np.uint64(64 - window + since) if since < window else np.uint64(0)
+        while left:
+            left &= left - np.uint64(1)
+            days[row] += 1

@@ -13,7 +13,7 @@ from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.core.parallel import ahead
 from hedgerank.core.progress import progress
 from hedgerank.core.rows import LoggedRows
-from hedgerank.features.encoder import Encoder
+from hedgerank.features.learning import LearningEncoder
 from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.signals.base import PeriodContext
 from hedgerank.training.feed import Feed
@@ -35,7 +35,7 @@ class EncodedChunk(NamedTuple):
 class Loop:
     """Encoding needs no weights, so it runs ahead in a thread of its own."""
 
-    encoder: Encoder
+    encoder: LearningEncoder
     network: Network
     feed: Feed
     records: list[Record]  # one for each period so far; `run` adds to it
@@ -73,7 +73,7 @@ class Loop:
                 batch, evicted = encoder.learn(rows, number)
                 yield EncodedChunk(batch, encoder.vocabulary.size, evicted)
             else:
-                candidates = encoder.encode(encoder.complete(rows))
+                candidates = encoder.encode_candidates(rows)
         if period.rows:
             encoder.close(period.next_day if today is None else max(today, period.next_day))
         yield EncodedChunk(None, encoder.vocabulary.size, np.zeros(0, np.int64), candidates)

@@ -65,9 +65,6 @@ class Network(nn.Module):
     def restore(self, saved: SavedArrays, notes: Mapping[str, Any]) -> None:
         """Take on a saved state, and each signal's notes."""
         weights = {name: torch.from_numpy(a.copy()) for name, a in saved.under("weights").items()}
-        if self.ranker and "ranker.shrinkage.trust" not in weights:  # model format 1
-            self.ranker.shrinkage.evidence.fill_(1000)
-            weights |= self.ranker.shrinkage.state_dict(prefix="ranker.shrinkage.")
         for name, buffer in self.named_buffers():
             if name in weights and buffer.shape != weights[name].shape:
                 buffer.data = weights[name].to(buffer.device)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from hedgerank.config import Config
 from hedgerank.core.errors import ConfigError
 from hedgerank.core.parallel import importing, thread_count
-from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.core.rows import Rows
 from hedgerank.core.saved import SavedArrays
-from hedgerank.features.encoder import Encoder
+from hedgerank.features.learning import LearningEncoder
 from hedgerank.io.spool import Spool
 from hedgerank.scoring.snapshot import Snapshot
 from hedgerank.training.admission import Admission
-from hedgerank.training.feed import Feed, spooled
+from hedgerank.training.feed import Feed, log_spool, spooled
 from hedgerank.training.monitor import check_finite
 from hedgerank.training.request import Learned, TrainingRequest
 from hedgerank.training.schedule import Period
@@ -52,12 +52,15 @@ class _Trainer:
         )
         self.saved = before.arrays if before else SavedArrays()
         own = self.saved.under("encoder").writable()
-        self.encoder = Encoder(config, self.manifest["encoder"], own)
+        self.encoder = LearningEncoder(config, self.manifest["encoder"] | {"posteriors": True}, own)
+        self.upgrading = bool(before and not before.manifest["encoder"]["posteriors"])
+        if self.upgrading and self.encoder.history.posteriors:
+            self.encoder.seed_posteriors()
         self.notes: list[str] = []
 
     def run(self) -> tuple[Snapshot, Learned]:
         admission = self.admission
-        with Spool[LoggedRows]() as log, Spool[Rows]() as candidates:
+        with log_spool(self.config) as log, Spool[Rows]() as candidates:
             with importing(["hedgerank.training.loop", "onnx"], self.threads):
                 periods = admission.admit(self.encoder, log, candidates)
             if self.before and not periods and not admission.tables_changed:
@@ -81,11 +84,14 @@ class _Trainer:
     def _train(self, periods: list[Period], feed: Feed) -> tuple[Snapshot, float]:
         from hedgerank.training.loop import Loop
         from hedgerank.training.network import Network
+        from hedgerank.training.widening import with_new_inputs
 
         with torch_for(self.threads, self.request.device) as device:
             network = Network(self.config, self.encoder.layout, device)
             if self.before:
-                network.restore(self.saved.under("network"), self.manifest["signals"])
+                saved = self.saved.under("network")
+                saved = with_new_inputs(network, saved) if self.upgrading else saved
+                network.restore(saved, self.manifest["signals"])
             loop = Loop(
                 encoder=self.encoder,
                 network=network,
@@ -100,6 +106,7 @@ class _Trainer:
                 self.encoder = loop.encoder
             else:
                 loop.run(periods)
+            self.encoder.finish()
             seconds = time.perf_counter() - start
             return self._snapshot(network), seconds
 
@@ -113,7 +120,7 @@ class _Trainer:
             }
         )
         check_finite(arrays.under("network"))
-        arrays |= self.admission.arrays()
+        arrays |= (ingested := self.admission.arrays())
         manifest = self.manifest | self.admission.manifest()
         manifest |= {
             "hedgerank": version("hedgerank"),
@@ -124,7 +131,9 @@ class _Trainer:
             "signals": {name: signal.notes for name, signal in network.signals.items()},
         }
         text = json.dumps(manifest)
-        digest = hashlib.sha256(text.encode() + graph + arrays["ledger/deliveries"].tobytes())
+        digest = hashlib.sha256(text.encode() + graph)
+        for array in ingested.values():
+            digest.update(array.tobytes())
         name = f"{manifest['updates']}-{digest.hexdigest()[:10]}"
         return Snapshot(json.loads(text) | {"version": name}, graph, arrays)
 

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import sys
+import unicodedata
 from datetime import date, datetime
 from functools import cache, reduce
 from pathlib import Path
@@ -21,9 +22,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 
+from hedgerank.core.formulas import bin_of, moderated, scaled
+
 Row = dict[str, Any]
 
 BITS = (1 << 64) - 1
+UUID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 SPELLINGS = {
     **dict.fromkeys(["NA", "N/A", "#N/A", "NULL", "null", "\\N", "None", "NaN", "nan", "<NA>"], ""),
     **dict.fromkeys(["TRUE", "True", "true"], "1"),
@@ -38,14 +42,19 @@ def mix(bits: int) -> int:
     return bits ^ bits >> 31
 
 
-def key_of(value: Any) -> int:
+def key_of(value: Any, matching: str) -> int:
     """The 64-bit key of an id, a category or a tag. A missing one has key 0."""
     if isinstance(value, np.uint64):  # from a table of attributes, which holds keys
         return int(value)
     whole = isinstance(value, float) and value.is_integer()
-    text = str(int(value) if whole else value).replace("\0", "\1").strip(" ")
-    text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+\Z", r"\1", text)
-    data, key = SPELLINGS.get(text, text).encode(), 0
+    text, spellings = str(int(value) if whole else value).replace("\0", "\1"), SPELLINGS
+    if matching == "category":
+        text = unicodedata.normalize("NFKC", text).casefold()
+        spellings = {spelt.lower(): meant for spelt, meant in SPELLINGS.items()}
+    text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+\Z", r"\1", text.strip())
+    if matching != "exact" and UUID.fullmatch(text):
+        text = text.replace("-", "").lower()
+    data, key = spellings.get(text, text).encode(), 0
     for start in range(0, len(data), 8):
         key = mix(key ^ int.from_bytes(data[start : start + 8], "little"))
     return key
@@ -77,7 +86,7 @@ class Model:
     def completed(self, row: Row) -> Row:
         """The row, with what it leaves out about its user and its item looked up."""
         for table in self.about["attributes"]:
-            slot = self.find(table, key_of(row[table["id"]]))
+            slot = self.find(table, self.key(row, [table["id"]]))
             row = {name: self.array(path)[slot] for name, path in table["columns"].items()} | row
         return row
 
@@ -85,9 +94,18 @@ class Model:
         """The graph's inputs for one row."""
         about = self.about
         slots = {name: self.slots(field, row) for name, field in about["fields"].items()}
+        posteriors = self.posteriors(row) if about["posteriors"] else []
         inputs = {
             "slots": np.array([slots[name][0] for name in about["slots"]], np.int64),
-            "numbers": np.array([self.number(each, row) for each in about["numbers"]], "f4"),
+            "numbers": np.array(
+                [
+                    posteriors[each["output"]]
+                    if each["from"] == "posterior"
+                    else self.number(each, row)
+                    for each in about["numbers"]
+                ],
+                "f4",
+            ),
             "facts": np.array([self.number(each, row) for each in about["facts"].values()], "f4"),
             "given": np.array([link(task, row) for task in about["given"]], "f4"),
             "position": np.int64(0),  # left out
@@ -99,22 +117,76 @@ class Model:
             inputs[name] = np.array(means, "f4").reshape(-1, array.shape[1])
         return inputs
 
+    def key(self, row: Row, columns: list[str]) -> int:
+        """The key of one column of a row, or of several together."""
+        return reduce(combine, (key_of(row[c], self.about["matching"][c]) for c in columns))
+
+    def tags(self, row: Row, column: str) -> list[int]:
+        """The keys of a row's tags."""
+        tags = [] if row[column] is None else row[column][: self.about["max_tags"]]
+        return [key_of(tag, self.about["matching"][column]) for tag in tags]
+
+    def is_known(self, field: Row, row: Row) -> bool:
+        """Whether a row has the values without which it has no history in a field."""
+        return all(self.key(row, [name]) for name in field["history_needs"])
+
     def slots(self, field: Row, row: Row) -> list[int]:
         """A field's rows in the per-id arrays: one, or one for each known tag."""
-        values = [row[name] for name in field["columns"]]
         if field["tags"]:
-            tags = [key_of(tag) for tag in ([] if values[0] is None else values[0])]
-            keys = [key for key in tags[: self.about["max_tags"]] if key] or [0]
+            keys = [key for key in self.tags(row, field["columns"][0]) if key] or [0]
         else:
-            keys = [reduce(combine, map(key_of, values))]
+            keys = [self.key(row, field["columns"])]
         return [slot for key in keys if (slot := self.find(field, key))] or [0]
+
+    def place(self, index: Row, key: int) -> int | None:
+        """Where a key is among an index's sorted keys."""
+        keys = self.array(index["keys"])
+        place = int(np.searchsorted(keys, np.uint64(key)))
+        return place if place < len(keys) and int(keys[place]) == key else None
 
     def find(self, index: Row, key: int) -> int:
         """The slot of a key; 0 if it is unknown."""
-        keys = self.array(index["keys"])
-        place = np.searchsorted(keys, np.uint64(key))
-        found = place < len(keys) and int(keys[place]) == key
-        return int(self.array(index["slots"])[place]) if found else 0
+        place = self.place(index, key)
+        return 0 if place is None else int(self.array(index["slots"])[place])
+
+    def posterior_keys(self, field: Row, row: Row) -> list[int]:
+        """A row's keys in one field of the posteriors."""
+        parts = [self.about["fields"][name] for name in field["parts"]]
+        if not all(self.is_known(part, row) for part in parts):
+            return []
+        keys = [reduce(combine, (self.key(row, part["columns"]) for part in parts), field["salt"])]
+        if field["number"]:
+            recipe = next(each for each in self.about["numbers"] if each["name"] == field["number"])
+            keys = [
+                combine(keys[0], bin_of(np.float32(self.number(recipe, row)).item(), field["bins"]))
+            ]
+        if field["tags"]:
+            tags = self.tags(row, field["tags"])[: self.about["posteriors"]["most_tags"]]
+            keys = [combine(keys[0], tag) for tag in tags if tag]
+        return [key & ~0xFF | field["salt"] & 0xFF for key in keys]
+
+    def posteriors(self, row: Row) -> Any:
+        """The outputs of the posteriors for one row."""
+        about = self.about["posteriors"]
+        outputs, priors = np.zeros((2, about["outputs"]))
+        mean, variance = np.zeros((2, len(about["levels"])))
+        for field in about["fields"]:
+            for key in (keys := self.posterior_keys(field, row)):
+                place, x = self.place(about, key), len(keys) ** -0.5
+                effect, share = (
+                    0 * mean if place is None else self.array(about[name])[place]
+                    for name in ("means", "explained")
+                )
+                prior = x * x * np.array(field["priors"])
+                mean, variance = mean + x * effect, variance + prior * (1 - share)
+                for task, output in enumerate(field["effects"]):
+                    if output is not None:
+                        outputs[output] += x * effect[task]
+                outputs[field["explained"]] += prior[0] * share[0]
+                priors[field["explained"]] += prior[0]
+        for task, (level, binary) in enumerate(zip(about["levels"], about["binary"], strict=True)):
+            outputs[task] = moderated(level + mean[task], variance[task] * binary) - level
+        return outputs / np.where(priors, priors, 1)
 
     def number(self, recipe: Row | None, row: Row) -> float:
         """One entry of `numbers` or `facts`."""
@@ -130,13 +202,11 @@ class Model:
         if recipe["from"] == "scaled":
             if missing(value := row[recipe["column"]]):
                 return 0
-            bent = np.arcsinh((value - recipe["origin"]) * recipe["per_knee"])
-            return np.clip(
-                (bent - recipe["shift"]) * recipe["gain"], -recipe["bound"], recipe["bound"]
+            return scaled(
+                float(value), *(recipe[n] for n in ("origin", "per_knee", "shift", "gain"))
             )
         field = self.about["fields"][recipe["field"]]
-        known = all(key_of(row[name]) for name in field["history_needs"])
-        slot = self.slots(field, row)[0] if known else 0
+        slot = self.slots(field, row)[0] if self.is_known(field, row) else 0
         value = self.array(recipe["array"])[slot]
         if recipe["from"] == "age" and not missing(created := row.get(recipe["created"], np.nan)):
             day = datetime.fromtimestamp(created / 1000, ZoneInfo(self.about["timezone"])).date()

@@ -1,0 +1,69 @@
+"""Opening a model of format 1, so that nothing else needs to know that it existed.
+
+The model scores as it did. It keeps the keys of its ids, and its first update adds the posteriors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hedgerank.core.saved import SavedArrays
+from hedgerank.features.parsing import CREATED
+
+_DAY = 86_400_000
+_RENAMED = {"encoder/history/": "encoder/history/counters/", "/@created": f"/{CREATED}"}
+
+
+def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:
+    """Bring a manifest and its arrays to format 2, in place. Raises a ValueError for damage."""
+    _check(arrays)
+    for old, new in _RENAMED.items():
+        for path in [path for path in arrays if old in path]:
+            arrays[path.replace(old, new)] = arrays.pop(path)
+    _encoder(manifest["encoder"], arrays)
+    if "network/weights/ranker.wide" in arrays:
+        _ranker(manifest["config"]["tasks"], arrays)
+
+
+def _check(arrays: SavedArrays) -> None:
+    """Format 1 has no checksum of its arrays, so look for what no sound model has."""
+    counts = arrays["encoder/vocabulary/tally"][0]
+    if len(counts) and arrays["encoder/vocabulary/field"][0] != len(counts):
+        raise ValueError("its vocabulary is blank")
+    if np.count_nonzero(arrays["encoder/vocabulary/index"]) != counts.sum():
+        raise ValueError("its vocabulary has changed")
+    for path, table in arrays.under("network/tables").items():
+        if not np.isfinite(table.sum(dtype=np.float64)) or (
+            path == "ranker/rows" and _blank(table)
+        ):
+            raise ValueError("its embeddings have changed")
+
+
+def _blank(table: Any) -> bool:
+    return len(table) > 1 and not table.any()
+
+
+def _encoder(notes: dict[str, Any], arrays: SavedArrays) -> None:
+    notes |= {"exact_keys": True, "posteriors": False}
+    for names in notes["described"].values():
+        names[:] = [CREATED if name == "@created" else name for name in names]
+    counters = "encoder/history/counters"
+    unbounded = np.tile([[-np.inf], [np.inf]], arrays[f"{counters}/moments"].shape[1])
+    arrays.setdefault(f"{counters}/bounds", unbounded)
+    arrays.pop(f"{counters}/largest", None)
+    # The newest row's time was not kept. The start of its day is never later than it.
+    arrays["encoder/history/clock"] = np.array([max(0, notes.get("today", 0) - 2) * _DAY])
+
+
+def _ranker(tasks: dict[str, Any], arrays: SavedArrays) -> None:
+    """A ranker of format 1 is trusted in full, as it was."""
+    moments = np.zeros((3, len(tasks)))
+    labelled = [index for index, task in enumerate(tasks.values()) if task["label"]]
+    known = arrays["encoder/history/counters/moments"]
+    moments[:, labelled] = known / np.maximum(1, known[0] / 32_768)
+    shrinkage = {
+        "trust": np.ones(len(tasks), np.float32),
+        "evidence": np.full((2, len(tasks)), 1000.0),
+        "moments": moments,
+    }
+    arrays |= {f"network/weights/ranker.shrinkage.{name}": a for name, a in shrinkage.items()}
