@@ -17,9 +17,10 @@ from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.parallel import thread_count
 from hedgerank.core.results import Report
 from hedgerank.core.schema import Settings
-from hedgerank.features.reading import open_rows
+from hedgerank.features.reading import chunks_of, open_rows
 from hedgerank.io.frames import is_frame, like, to_polars
-from hedgerank.io.sources import Source
+from hedgerank.io.jsonlines import frame_of_records
+from hedgerank.io.sources import Source, listed
 from hedgerank.io.writing import write_table
 from hedgerank.policy.policy import Policy
 from hedgerank.scoring.batch import rank_sources, score_sources
@@ -146,6 +147,25 @@ class Model:
         vars(self).pop("_decider", None)
         return self.learned
 
+    def observe(self, rows: Data) -> None:
+        """Let outcomes count in the very next score, without training.
+
+        They move the counters and the posteriors, in memory only: `save` and `export` leave them
+        out, and `update` with the same rows counts them once. If a row is malformed, none counts.
+
+        Args:
+            rows: Shaped like the log's, as a list of dicts, a frame or a file. Only the ids are
+                needed. A row with no label was shown, and its outcome is pending. A row with no
+                time counts as of the newest time that the model has seen.
+        """
+        if all(isinstance(row, Mapping) for row in listed(rows)):
+            if not (rows := listed(rows)):
+                return
+            rows = frame_of_records(rows)
+        chunks = chunks_of(open_rows(self.config, rows), lambda _: None, "Reading")
+        for events in [self.scorer.encoder.parser.events(chunk) for _, chunk in chunks]:
+            self.scorer.observe(events)
+
     def save(self, folder: Place) -> None:
         """Save as the folder's current version, atomically. The one before it is kept."""
         path = Path(folder).resolve()
@@ -183,6 +203,7 @@ class Model:
         *,
         user: Any = None,
         context: Mapping[str, Any] | None = None,
+        time: Any = None,
         top: int | None = None,
         explain: bool = False,
         policy: Settings | Policy | None = None,
@@ -194,6 +215,9 @@ class Model:
         A list of item ids or dicts is one request, and gives a list of `{"item", "score"}`. A
         frame or a file may hold many, told apart by the request column or else the user, and
         gives a frame with `score` and `rank`, or writes it to `out` in bounded memory.
+
+        A `[live]` model ranks as of `time`, spelled as in the log, or as of a frame's own times;
+        with neither, as of the newest time that it has seen.
         """
         check_top(top)
         if candidates is None or isinstance(candidates, Mapping):
@@ -202,10 +226,12 @@ class Model:
         if _is_request(candidates, alone=user is None and not context):
             if out is not None:
                 raise ConfigError("`out` is for a frame or a file of candidates, not for a list.")
-            listed = list(candidates) if not isinstance(candidates, list) else candidates
-            return (
-                decider.answer(user, listed, context).listed(top, explain=explain) if listed else []
-            )
+            items = candidates if isinstance(candidates, list) else list(candidates)
+            if not items:
+                return []
+            return decider.answer(user, items, context, time=time).listed(top, explain=explain)
+        if time is not None and self.config.log.time:
+            context = {self.config.log.time: time, **(context or {})}
         sources = open_rows(self.config, self._with_shared(candidates, user, context))
         ranked = rank_sources(
             decider,

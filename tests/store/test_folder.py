@@ -21,8 +21,12 @@ from hedgerank.scoring.snapshot import FORMAT, Snapshot
 FILES = ["arrays.safetensors", "graph.onnx", "manifest.json"]
 
 
+def manifest(version):
+    return {"version": str(version), "config": {"log": {"users": None, "items": None}}}
+
+
 def numbered(number):
-    return Snapshot({"version": str(number)}, b"graph %d" % number, {"n": np.full(number, number)})
+    return Snapshot(manifest(number), b"graph %d" % number, {"n": np.full(number, number)})
 
 
 def current(folder):
@@ -50,7 +54,7 @@ shapes = arrays.array_shapes(min_dims=0, min_side=0, max_side=3)
 def test_any_arrays_come_back_to_the_bit_here_and_in_safetensors_own_reader(saved):
     saved = {name: array.T for name, array in saved.items()}
     with tempfile.TemporaryDirectory() as path:
-        Snapshot({"version": "v"}, b"", saved).write(Path(path))
+        Snapshot(manifest("v"), b"", saved).write(Path(path))
         for read in (Snapshot.read(Path(path)).arrays, load_file(Path(path) / FILES[0])):
             assert {n: (a.dtype, a.shape, a.tobytes()) for n, a in read.items()} == {
                 n: (a.dtype, a.shape, a.tobytes()) for n, a in saved.items()

@@ -89,7 +89,7 @@ class Log(FileSection):
         try:
             ZoneInfo(name)
             pl.first().dt.convert_time_zone(name)  # knows no "localtime", which is not portable
-        except (KeyError, ValueError, OSError, pl.exceptions.ComputeError):
+        except KeyError, ValueError, OSError, pl.exceptions.ComputeError:
             raise ValueError(f'"{name}" is no IANA time zone, such as "Asia/Shanghai".') from None
         return name
 

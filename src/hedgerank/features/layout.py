@@ -93,8 +93,8 @@ class Layout:
             self.numbers.append(Number(name=name, of=of, history=True, from_labels=True))
             return len(self.numbers) - 1 - first
 
-        for task in self.labelled:
-            add(f"{task}.posterior", every)
+        for name in self.labelled:
+            add(f"{name}.posterior", every)
         effects, explained = np.full((len(fields), len(kinds)), NOWHERE), np.full(len(fields), 0)
         for group in dict.fromkeys(field.group for field in fields):
             members = [n for n, field in enumerate(fields) if field.group == group]

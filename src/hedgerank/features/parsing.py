@@ -16,7 +16,9 @@ from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
 from hedgerank.features.trial_checks import first_impossible_row
 from hedgerank.io.chunks import NO_TIME, Chunk
+from hedgerank.io.expressions import columns_needed
 from hedgerank.io.sources import Source
+from hedgerank.io.tables import RawTable
 
 if TYPE_CHECKING:
     from hedgerank.features.text import TextEncoder
@@ -275,8 +277,8 @@ def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, s
     return None
 
 
-def _columns_of(source: Source, column: LogColumn) -> list[str]:
-    return source.needs(column.source) if isinstance(column.source, str) else []
+def _columns_of(table: RawTable, column: LogColumn) -> list[str]:
+    return columns_needed(column.source, table.has) if isinstance(column.source, str) else []
 
 
 def _require(source: Source, column: LogColumn) -> list[str]:

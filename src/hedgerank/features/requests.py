@@ -109,7 +109,7 @@ class RequestParser:
             if (values := own.get(field)) is not None:
                 try:
                     parsed[target][name] = conversion(values)
-                except (TypeError, ValueError, OverflowError):  # a gap, or else a bad value
+                except TypeError, ValueError, OverflowError:  # a gap, or else a bad value
                     default = shared.get(field, UNSET)
                     for row, value in enumerate(() if optional or field in shared else values):
                         if value is UNSET:

@@ -173,7 +173,7 @@ def _fetch(name: str, revision: str | None) -> Path:
     snapshot = partial(hub.snapshot_download, name, revision=revision, allow_patterns=list(FILES))
     try:
         return _require_files(Path(snapshot(local_files_only=True)), name)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         pass
     try:
         folder = Path(snapshot())

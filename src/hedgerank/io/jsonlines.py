@@ -1,7 +1,8 @@
 """JSON Lines. One pass over the file finds every key, however late it first appears."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ class JsonLinesReader:
         for line, text in enumerate(block.data.split(b"\n"), block.first_line):
             try:
                 msgspec.json.decode(text.strip() or b"{}", type=dict)
-            except (msgspec.DecodeError, RecursionError):
+            except msgspec.DecodeError, RecursionError:
                 return DataError(
                     f"{self._path}, line {line}: expected one whole JSON object, but found "
                     f"{text.decode().strip()[:40]!r}. JSON Lines has one {{…}} on each line."
@@ -69,6 +70,29 @@ class JsonLinesReader:
             f"{self._path}, from line {block.first_line}: these objects do not make a table "
             f"({cause}). Give each key the same kind of value on every line."
         )
+
+
+def frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """Dicts as the table that a file with one of them on each line would give."""
+    try:
+        return _inferred(_RECORDS.encode_lines(records))
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise DataError(f"These dicts do not make a table ({cause}).") from None
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and pandas' values as Python's."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"{value!r:.40} is no number, text, time or list")
+
+
+_RECORDS = msgspec.json.Encoder(enc_hook=_plain)
 
 
 def _inferred(data: bytes) -> pl.DataFrame:

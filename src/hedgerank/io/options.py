@@ -35,7 +35,7 @@ class ReadOptions:
         if self.encoding is not None:
             try:
                 "".encode(codecs.lookup(self.encoding).name)  # refuses codecs such as "zip"
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 raise ConfigError(
                     f'"{self.encoding}" is not a text encoding. Use a name such as "cp1252", '
                     '"utf-16", "gb18030" or "shift_jis".'

@@ -42,7 +42,7 @@ class _Lookups:
 
     @cached_property
     def history(self) -> Columns:
-        return self._scorer.history_of(self.rows)
+        return self._scorer.history_of(self.rows, self._scorer.config.history_columns)
 
     def from_table(self, table: TableFields, column: Array) -> Array:
         if table.id_column not in self._slots:

@@ -21,8 +21,8 @@ class Replay:
             rows: In any order, though none may be earlier than a row of an earlier call.
             as_of: For each row an earlier time than its own, at which to read the state.
         """
+        rows = self._overlay.complete(rows)
         assert rows.time is not None
-        rows, times = self._overlay.complete(rows), rows.time if as_of is None else as_of
-        batch = self._overlay.replay(rows, times)
+        batch = self._overlay.replay(rows, rows.time if as_of is None else as_of)
         blocks = zip(rows.blocks(_BLOCK), batch.blocks(_BLOCK), strict=True)
         return Scored(rows, concat([self._scorer.columns_of(*block) for block in blocks]))

@@ -76,8 +76,8 @@ class Snapshot:
                 return cls(manifest, graph, arrays)
             if _checksum(folder / _ARRAYS) != files["arrays_crc"]:
                 raise ValueError(f"{_ARRAYS} has changed")
-            config = manifest["config"]
-            config["log"] = relocated(config["log"], manifest.pop("saved_in"), folder.parent)
+            config, saved_in = manifest["config"], manifest.pop("saved_in")
+            config["log"] = relocated(config["log"], saved_in, folder.parent)
             return cls(manifest, graph, arrays)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(

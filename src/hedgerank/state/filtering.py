@@ -18,7 +18,7 @@ import numpy as np
 from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.compiled import compilable, compiled
-from hedgerank.core.keys import Keys, combine
+from hedgerank.core.keys import Bits, Keys, combine
 from hedgerank.state.outcomes import Schedule
 from hedgerank.state.posterior_table import FIELD_BITS, VALUES, place_of
 
@@ -115,7 +115,7 @@ def replay(
 
 
 @compilable
-def field_key(salt: np.uint64, hashed: np.uint64) -> np.uint64:
+def field_key(salt: np.uint64, hashed: Bits) -> Bits:
     """A hash that began with a field's salt, marked as that field's."""
     return (hashed & ~FIELD_BITS) | (salt & FIELD_BITS)
 
@@ -248,7 +248,8 @@ def _claim_entries(
             for task in range(tasks):
                 entries[place, VALUES + task] *= decay
                 entries[place, VALUES + tasks + task] *= decay * decay
-        words[place, 1] = max(time, np.int64(words[place, 1]))
+        if time > np.int64(words[place, 1]):
+            words[place, 1] = time
         row.place[kept], row.field[kept], row.x[kept] = place, field, row.x[each]
         kept += 1
     return kept

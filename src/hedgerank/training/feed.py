@@ -38,7 +38,7 @@ def spooled(config: Config, log: Spool[LoggedRows], candidates: Spool[Rows]) -> 
         elif period.rows:
             yield from log.shuffled(period.parts, size, rng)
         if period.candidates:
-            rows = next(candidates.shuffled(period.candidates, size, rng))
-            yield rows.take(slice(training.sample_rows))
+            sample = next(candidates.shuffled(period.candidates, size, rng))
+            yield sample.take(slice(training.sample_rows))
 
     return feed
