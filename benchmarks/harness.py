@@ -109,7 +109,7 @@ def serving(model: Path, *options: str | Path) -> Iterator[int]:
             server.terminate()
 
 
-def latency(
+def latency[T](
     function: Callable[[T], object], inputs: Iterable[T], *, warmup: int = 20
 ) -> dict[str, float]:
     """Milliseconds for one call, over all `inputs` but the first `warmup`."""
@@ -144,7 +144,9 @@ def table(rows: Sequence[dict[str, Any]]) -> str:
     cells = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    return "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in cells
+    )
 
 
 def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:

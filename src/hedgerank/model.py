@@ -51,7 +51,7 @@ def fit(
     device: str = "cpu",
     ray: str | None = None,
     workers: int | None = None,
-) -> "Model":
+) -> Model:
     """Train a model. `config` is a TOML file or a dict; data given here replaces its paths.
 
     With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
@@ -72,7 +72,7 @@ def fit(
     return Model(*_learn(parsed, None, request, log, candidates))
 
 
-def load(folder: Place) -> "Model":
+def load(folder: Place) -> Model:
     """Open the current version in a model folder. Scoring with it does not import torch."""
     model = Model(Folder(folder).load())
     model._saved[Path(folder).resolve()] = model.version
@@ -87,7 +87,7 @@ def rollback(folder: Place) -> str:
 class Model:
     """A trained ranker with its signals and policy. Threads may score with one model at once."""
 
-    def __init__(self, snapshot: Snapshot, learned: "Learned | None" = None) -> None:
+    def __init__(self, snapshot: Snapshot, learned: Learned | None = None) -> None:
         self.scorer = Scorer(snapshot)
         self.learned = learned  # what the last `fit` or `update` in this process did
         self._saved: dict[Path, str] = {}  # the version that each folder had from, or gave, it
@@ -112,14 +112,14 @@ class Model:
         users: Data = None,
         items: Data = None,
         candidates: Data = None,
-        redelivered: "Redelivered" = "refuse",
+        redelivered: Redelivered = "refuse",
         force: bool = False,
         wait_minutes: float | None = None,
         threads: int | None = None,
         device: str = "cpu",
         ray: str | None = None,
         workers: int | None = None,
-    ) -> "Learned":
+    ) -> Learned:
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
         Rows learned before are skipped. `redelivered` says what to do with a period that comes
@@ -254,7 +254,7 @@ class Model:
         self,
         log: Data,
         *,
-        policies: "Policies | None" = None,
+        policies: Policies | None = None,
         candidates: Data = None,
         top: int | None = None,
         reward: str | None = None,
@@ -319,11 +319,11 @@ class Model:
 def _learn(
     config: Config,
     before: Snapshot | None,
-    request: "TrainingRequest",
+    request: TrainingRequest,
     log: Data,
     candidates: Data,
     wait_minutes: float | None = None,
-) -> tuple[Snapshot, "Learned"]:
+) -> tuple[Snapshot, Learned]:
     """Learn from a log that may be, or include, the server's."""
     from hedgerank.decisions.lessons import lessons
     from hedgerank.training.trainer import learn

@@ -48,7 +48,9 @@ def test_a_candidate_scores_as_it_would_alone_and_as_columns(base_model, request
 def test_requests_that_are_scored_together_get_their_own_answers(base_model, asked):
     decider = base_model.decider({"value": {"click * COALESCE(length, 1)": 1}})
     requests = [decider.request(*each) for each in asked]
-    answers = map(decider.decide, requests, score_together(base_model.scorer, requests))
+    answers = map(
+        decider.decide, requests, score_together(base_model.scorer, requests), strict=False
+    )
     for answer, each in zip(answers, asked, strict=True):
         alone = decider.answer(*each)
         assert answer.items == alone.items

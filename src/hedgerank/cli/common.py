@@ -46,7 +46,7 @@ def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
     print(json.dumps(values) if as_json else printable(text))
 
 
-def present(report: "Report", *, as_json: bool, page: Path | None = None) -> None:
+def present(report: Report, *, as_json: bool, page: Path | None = None) -> None:
     """Print a report, and write its page if one is asked for."""
     if page:
         from hedgerank.report.page import write_page

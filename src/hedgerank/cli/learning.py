@@ -161,7 +161,7 @@ def rollback(model: Path, /, *, json: Json = False) -> None:
     say({"version": version}, f"{model} is back at version {version}.", as_json=json)
 
 
-def _tell(learned: "Learned", folder: Path, *, as_json: bool) -> None:
+def _tell(learned: Learned, folder: Path, *, as_json: bool) -> None:
     periods = f"{learned.periods:,} period{'s' * (learned.periods != 1)}"
     late = f", {learned.late_rows:,} of them late," if learned.late_rows else ""
     lines = [f"Learned {learned.rows:,} rows{late} in {periods}."] if learned.rows else []

@@ -24,7 +24,7 @@ class RayDelegate:
         cluster = Cluster.named(address, workers, threads, device)
         return cls(cluster) if cluster else None
 
-    def __call__(self, loop: "Loop", periods: list["Period"]) -> list[str]:
+    def __call__(self, loop: Loop, periods: list[Period]) -> list[str]:
         """Run the loop there. Returns a note of what it took."""
         from hedgerank.cluster.training import run_on
 

@@ -1,7 +1,5 @@
 """What the workers send each other, over the process group that Ray Train sets up."""
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -9,8 +7,6 @@ from torch import Tensor
 
 from hedgerank.core.arrays import Array
 from hedgerank.ranker.group import ALONE, ProcessGroup
-
-T = TypeVar("T")
 
 _FEWEST_ROWS = 32  # for each worker; every worker takes a smaller step whole
 
@@ -45,7 +41,7 @@ class TorchProcessGroup(ProcessGroup):
             whole[rank :: self.size] = part
         return whole
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         """Every worker's value, by rank."""
         values = [value] * self.size
         dist.all_gather_object(values, value)

@@ -52,7 +52,7 @@ def work(job: Job) -> None:
         ray.get(job.checkpoints.refuse.remote(fault))
 
 
-def _resumed(job: Job, group: TorchProcessGroup) -> "WorkerLoop":
+def _resumed(job: Job, group: TorchProcessGroup) -> WorkerLoop:
     done, first, own = ray.get(job.checkpoints.resume.remote(group.rank))
     shared = checkpoint.CheckpointShard.load(first)
     network = (checkpoint.CheckpointShard.load(own) if own else shared).network

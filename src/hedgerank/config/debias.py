@@ -25,7 +25,7 @@ class Debias(SignalSection):
     variance_loss: Literal["likelihood", "squared"] = "likelihood"
     skip: str | None = None
 
-    def check(self, name: str, config: "Config") -> None:
+    def check(self, name: str, config: Config) -> None:
         if self.task not in config.tasks:
             hint = suggest(self.task, config.tasks)
             raise ValueError(f'debias.{name}.task: "{self.task}" is not a task. {hint}')
@@ -46,10 +46,10 @@ class Debias(SignalSection):
             hint = suggest(self.skip, binary)
             raise ValueError(f'debias.{name}.skip: "{self.skip}" is not a binary task. {hint}')
 
-    def columns(self, name: str, config: "Config") -> list[str]:
+    def columns(self, name: str, config: Config) -> list[str]:
         ratio = [] if config.kinds[self.task] == "real" else ["ratio"]
         return [f"{name}.{column}" for column in ("percentile", "z", "mean", "sd", "rps", *ratio)]
 
-    def examines(self, config: "Config") -> list[str]:
+    def examines(self, config: Config) -> list[str]:
         plain = [*config.categorical, *config.features.numeric]
         return [name for name in map(config.column_of, self.given) if name in plain]

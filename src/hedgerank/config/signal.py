@@ -47,10 +47,10 @@ class SignalSection(Table):
 
     package: ClassVar[str]
 
-    def check(self, name: str, config: "Config") -> None:
+    def check(self, name: str, config: Config) -> None:
         """Raise a ValueError if the section does not fit the rest of the config."""
 
-    def columns(self, name: str, config: "Config") -> list[str]:
+    def columns(self, name: str, config: Config) -> list[str]:
         """The columns that the signal adds to a score."""
         raise NotImplementedError
 
@@ -62,11 +62,11 @@ class SignalSection(Table):
         """Columns that must be categorical features, whether or not they are listed."""
         return []
 
-    def log_columns(self, config: "Config") -> list[LogColumn]:
+    def log_columns(self, config: Config) -> list[LogColumn]:
         """What it reads from the log. A row that was not `shown` is no impression."""
         return []
 
-    def examines(self, config: "Config") -> list[str]:
+    def examines(self, config: Config) -> list[str]:
         """The features whose raw values its `evaluate` needs."""
         return []
 

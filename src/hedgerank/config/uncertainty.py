@@ -41,22 +41,22 @@ class Uncertainty(SignalSection):
         """The estimators that can raise `.risky`: unless told, all but the baselines."""
         return self.risky or [e for e in self.estimators if e not in BASELINES] or self.estimators
 
-    def tasks_in(self, config: "Config") -> list[str]:
+    def tasks_in(self, config: Config) -> list[str]:
         """The tasks that get an uncertainty: unless told, all that have a label."""
         return self.tasks or [name for name, task in config.tasks.items() if task.label]
 
-    def estimates(self, config: "Config") -> list[str]:
+    def estimates(self, config: Config) -> list[str]:
         """What follows a task's name in each numeric column."""
         names: list[str] = list(self.estimators)
         if "link_sd" in names and config.log.item:
             names.insert(names.index("link_sd") + 1, "item_link_sd")
         return names
 
-    def columns(self, name: str, config: "Config") -> list[str]:
+    def columns(self, name: str, config: Config) -> list[str]:
         endings = [*self.estimates(config), "risky", *map(flag_of, self.estimators)]
         return [f"{task}.{ending}" for task in self.tasks_in(config) for ending in endings]
 
-    def check(self, name: str, config: "Config") -> None:
+    def check(self, name: str, config: Config) -> None:
         if not self.tasks_in(config):
             raise ValueError(f"{name}: it learns from errors, so it needs a task with a `label`.")
         for key in self.tasks_in(config):

@@ -82,7 +82,7 @@ class Uplift(SignalSection):
         """How many models are learned."""
         return self.models or (5 if self.scales_by_row else 1)
 
-    def columns(self, name: str, config: "Config") -> list[str]:
+    def columns(self, name: str, config: Config) -> list[str]:
         return [name, *(f"{name}.{part}" for part in ("if_shown", "threshold", "suppress"))]
 
     def default_value(self) -> dict[str, float]:
@@ -91,10 +91,10 @@ class Uplift(SignalSection):
     def categories(self) -> list[str]:
         return [self.by] if self.by else []
 
-    def examines(self, config: "Config") -> list[str]:
+    def examines(self, config: Config) -> list[str]:
         return self.categories()
 
-    def log_columns(self, config: "Config") -> list[LogColumn]:
+    def log_columns(self, config: Config) -> list[LogColumn]:
         columns = [
             LogColumn(target="shown", source=self.shown, domain="binary", purpose="uplift.shown"),
             LogColumn(
@@ -136,7 +136,7 @@ class Uplift(SignalSection):
             ]
         return columns
 
-    def check(self, name: str, config: "Config") -> None:
+    def check(self, name: str, config: Config) -> None:
         known = [*config.feature_names, *config.log.ids, *config.facts]
         for feature in self.features or ():
             if feature not in known:

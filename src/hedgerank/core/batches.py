@@ -83,6 +83,6 @@ class LabelledBatch(Batch):
     # [n, tasks]: in a correction, the label as it is now less the label as it was learned; else 0.
     label_changes: Array | None = None
 
-    def impressions(self) -> "LabelledBatch":
+    def impressions(self) -> LabelledBatch:
         """The rows that the user saw."""
         return self if self.impression.all() else self.take(self.impression)

@@ -6,17 +6,15 @@ one trial request will never compile again.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function, and keep the machine code beside the source or in the user's cache."""
     try:
         return numba.njit(function, cache=True, **_OPTIONS)
@@ -24,7 +22,7 @@ def compiled(function: Function) -> Function:
         return numba.njit(function, **_OPTIONS)
 
 
-def compilable(function: Function) -> Function:
+def compilable[Function: Callable[..., Any]](function: Function) -> Function:
     """Leave a function as it is for Python, and let `compiled` functions call it too.
 
     It must not allocate arrays. That spares it numba's counting of references, which would

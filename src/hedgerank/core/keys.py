@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,7 +21,6 @@ from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.missing import KEY_SPELLINGS
 
 Keys = NDArray[np.uint64]
-Bits = TypeVar("Bits", Keys, np.uint64)  # many keys or, in compiled code, one
 
 MISSING = np.uint64(0)  # the value is unknown; also the hash of the empty text
 ABSENT = np.uint64(1)  # the value was left out, and is to be looked up
@@ -46,7 +45,7 @@ class Matching(IntEnum):
 
 
 @compilable
-def mix(keys: Bits) -> Bits:
+def mix[Bits: (Keys, np.uint64)](keys: Bits) -> Bits:  # many keys or, in compiled code, one
     """The SplitMix64 finaliser: a one-to-one scramble of 64 bits."""
     keys = keys ^ (keys >> np.uint64(30))
     keys *= np.uint64(0xBF58476D1CE4E5B9)
@@ -57,7 +56,7 @@ def mix(keys: Bits) -> Bits:
 
 
 @compilable
-def combine(first: Bits, second: Bits) -> Bits:
+def combine[Bits: (Keys, np.uint64)](first: Bits, second: Bits) -> Bits:
     """The key of an ordered pair."""
     return mix(first * np.uint64(0x9E3779B97F4A7C15) + second)
 

@@ -6,12 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 from hedgerank.core.errors import ConfigError
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
 def thread_count(threads: int | None) -> int:
@@ -24,7 +20,7 @@ def thread_count(threads: int | None) -> int:
     return threads
 
 
-def ahead(items: Iterable[Out], threads: int, depth: int = 2) -> Generator[Out, None, None]:
+def ahead[Out](items: Iterable[Out], threads: int, depth: int = 2) -> Generator[Out]:
     """The items, made up to `depth` early by another thread if there is more than one."""
     if threads == 1:
         yield from items
@@ -37,7 +33,9 @@ def ahead(items: Iterable[Out], threads: int, depth: int = 2) -> Generator[Out, 
             yield box.pop()
 
 
-def mapped(function: Callable[[In], Out], items: Iterable[In], threads: int) -> Iterator[Out]:
+def mapped[In, Out](
+    function: Callable[[In], Out], items: Iterable[In], threads: int
+) -> Iterator[Out]:
     """`map`, with up to `threads` calls running while the next item is made."""
     if threads == 1:
         yield from map(function, items)

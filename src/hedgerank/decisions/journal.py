@@ -49,7 +49,7 @@ class Journal:
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
         self._thread.start()
 
-    def add(self, entry: Entry, written: "Future[Path] | None" = None) -> None:
+    def add(self, entry: Entry, written: Future[Path] | None = None) -> None:
         """Queue an entry. `written` gets its file once the system has it, or else an OSError."""
         with self._changed:
             if len(entry.payload) <= self._room:

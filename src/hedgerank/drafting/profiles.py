@@ -86,7 +86,7 @@ class Profile:
         # A zone with daylight saving has its midnights at two times of the UTC day.
         return len(np.unique(times[times != NO_TIME] % 86_400_000)) > 2
 
-    def describes(self, key: "Profile") -> bool:
+    def describes(self, key: Profile) -> bool:
         """Whether the column keeps one value for each id, where chance would have changed it."""
         order = np.argsort(key.codes, kind="stable")
         ids, values = key.codes[order], self.codes[order]

@@ -45,7 +45,7 @@ class PolicyValue:
     effective_units: float
     mean_weight: float
     max_weight: float
-    _sample: "_Sample" = field(repr=False, compare=False)
+    _sample: _Sample = field(repr=False, compare=False)
     _terms: dict[str, Floats] = field(repr=False, compare=False)  # each estimate is their mean
 
     def table(self) -> pl.DataFrame:
@@ -53,7 +53,7 @@ class PolicyValue:
         rows = [{"estimator": name} | asdict(getattr(self, name)) for name in ESTIMATORS]
         return pl.DataFrame(rows, schema_overrides={"note": pl.String})
 
-    def minus(self, other: "PolicyValue", estimator: str = "doubly_robust") -> Estimate:
+    def minus(self, other: PolicyValue, estimator: str = "doubly_robust") -> Estimate:
         """The paired difference from another policy that was estimated on the same rows."""
         ours, theirs = self._sample, other._sample
         if not np.array_equal(ours.units, theirs.units):

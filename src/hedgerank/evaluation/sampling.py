@@ -1,19 +1,15 @@
 """Bounded memory for a log of any size: all the rows of a share of its users."""
 
-from typing import Generic, TypeVar
-
 import numpy as np
 
 from hedgerank.core.arrays import Array
 from hedgerank.core.columnar import Columnar
 from hedgerank.core.keys import MISSING, Keys, uniform
 
-Table = TypeVar("Table", bound=Columnar)
-
 MOST_ROWS = 5_000_000
 
 
-class UserSample(Generic[Table]):
+class UserSample[Table: Columnar]:
     """Keeps the rows of a share of the users, and lowers the share as rows pile up.
 
     Args:

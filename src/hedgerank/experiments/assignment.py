@@ -78,7 +78,7 @@ def arm_ranges(reader: ExposureReader, units: pl.DataFrame) -> dict[str, slice]:
     if len(found) == 1:
         raise DataError(f'Every row has the control "{found[0]}" in {column}: add another arm.')
     ends = counts.cumsum()
-    ranges = dict(zip(found, map(slice, ends - counts, ends), strict=True))
+    ranges = dict(zip(found, map(slice, ends - counts, ends, strict=False), strict=True))
     return {name: ranges[name] for name in [found[0], *sorted(found[1:])]}
 
 

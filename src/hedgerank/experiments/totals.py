@@ -26,11 +26,11 @@ class UnitValues:
         """The numerator, and the denominator if there is one."""
         return tuple(part for part in (self.numerator, self.denominator) if part is not None)
 
-    def among(self, members: NDArray[np.bool_]) -> "UnitValues":
+    def among(self, members: NDArray[np.bool_]) -> UnitValues:
         """The same values, with every unit outside `members` unknown."""
         return replace(self, known=self.known & members)
 
-    def capped(self, quantile: float | None) -> "UnitValues":
+    def capped(self, quantile: float | None) -> UnitValues:
         """The values winsorised at a quantile over all arms, or as they are with None.
 
         Both sums of a ratio shrink by one factor, so a unit keeps its ratio and loses weight.

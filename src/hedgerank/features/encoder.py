@@ -18,7 +18,6 @@ from hedgerank.features.attributes import Attributes
 from hedgerank.features.labels import given_links, label_matrices, positions
 from hedgerank.features.layout import FACTS, Layout
 from hedgerank.features.parsing import CREATED, Parser
-from hedgerank.features.reading import Parsed
 from hedgerank.features.scaling import Scaler
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.state.activity import is_highly_active
@@ -84,7 +83,7 @@ class Encoder:
         arrays["scales"] = self.scaler.state
         return arrays
 
-    def complete(self, rows: Parsed) -> Parsed:
+    def complete[Parsed: Rows](self, rows: Parsed) -> Parsed:
         """The rows with what they leave out of their users and items looked up."""
         features = rows.features
         for attributes in self.attributes.values():

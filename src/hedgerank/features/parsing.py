@@ -48,7 +48,7 @@ class Parser:
         self,
         config: Config,
         described: Collection[str],
-        text: "TextEncoder | None",
+        text: TextEncoder | None,
         *,
         exact_keys: bool = False,
     ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.parsing import Parser
 from hedgerank.io.chunks import NEW, Chunk
 from hedgerank.io.sources import Source, open_sources
-
-Parsed = TypeVar("Parsed", bound=Rows)
 
 
 def open_log(config: Config, data: Any) -> list[Source]:
@@ -85,7 +83,7 @@ class TableRows:
             yield chunk
 
 
-def rows_of(
+def rows_of[Parsed: Rows](
     sources: Sequence[RowSource], read: Callable[[RowSource], Iterator[Parsed]], description: str
 ) -> Iterator[tuple[int, Parsed]]:
     """What `read` gives, with the index of its source. All are checked before any is read."""

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import polars as pl
 
 from hedgerank.core.errors import DataError
 from hedgerank.core.missing import MISSING_NUMBERS
 from hedgerank.io.tables import RawTable
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Column:
         )
         return DataError(f'{self.where(row)}: {subject}, but found "{value}". {remedy}')
 
-    def decided(self, question: str, decide: Callable[[], T]) -> T:
+    def decided[T](self, question: str, decide: Callable[[], T]) -> T:
         """The answer to a question about how the column is spelled, settled once for the source."""
         key = (self.values.name, question)
         if key not in self.source.spellings:

@@ -22,7 +22,7 @@ _TYPES = {"number": pl.Float64, "time": pl.Float64, "text": pl.String, "key": pl
 
 
 @lru_cache(maxsize=256)
-def parse_expression(text: str) -> "Expression":
+def parse_expression(text: str) -> Expression:
     """The parsed expression; a ConfigError if it is invalid, too large, or reads other rows."""
     return Expression(text)
 

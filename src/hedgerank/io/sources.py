@@ -37,7 +37,7 @@ def open_sources(
     *,
     separator: str | None = None,
     columns: Sequence[str] | None = None,
-) -> list["Source"]:
+) -> list[Source]:
     """Open files and frames for reading.
 
     Args:
@@ -68,7 +68,7 @@ def open_sources(
     return sources
 
 
-def _open_files(patterns: list[Path], options: ReadOptions) -> list["Source"]:
+def _open_files(patterns: list[Path], options: ReadOptions) -> list[Source]:
     files: dict[Path, tuple[Path, dict[str, str | None]]] = {}
     for pattern in patterns:
         for path, partitions in find_files(pattern).items():

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,15 +14,13 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.columnar import Columnar
 from hedgerank.io.strings import as_written
 
-Table = TypeVar("Table", bound=Columnar)
-
 GROUPED_ROWS = 262_144  # `grouped` sorts, and gives back, about as many at a time
 _HELD = 4  # `grouped` keeps an input of up to so many times that in memory, which is faster
 _CACHED_ROWS = 1024  # records are packed and unpacked so many at a time, which stay in the cache
 _PART, _SOURCE, _FORMAT, _OFFSET, _ROWS, _FRAME_BYTES, _LOWEST_KEY = range(7)
 
 
-class Spool(Generic[Table]):
+class Spool[Table: Columnar]:
     """Holds rows in a temporary file (under TMPDIR), with only an index of blocks in memory.
 
     Args:
@@ -170,7 +168,9 @@ class Spool(Generic[Table]):
         )
 
 
-def grouped(tables: Iterable[Table], key: Callable[[Table], Array]) -> Iterator[Table]:
+def grouped[Table: Columnar](
+    tables: Iterable[Table], key: Callable[[Table], Array]
+) -> Iterator[Table]:
     """The same rows in tables of bounded size. Rows with one key stay together and in their order.
 
     Keys rise from one table to the next, as signed integers, though a table need not be sorted

@@ -209,7 +209,7 @@ class TypedSql:
             uses = ["time", "number"]
         elif "duration" in kinds and operator != "*":
             uses = ["duration", "duration"]
-        left, right = map(self._sql, sides, uses)
+        left, right = map(self._sql, sides, uses, strict=False)
         return self._step(f"{left} {operator} {right}", "number")
 
     def _cast(self, node: exp.Cast) -> str:

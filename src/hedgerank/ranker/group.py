@@ -10,7 +10,7 @@ class ProcessGroup:
 
     size = 1
 
-    def for_steps(self, rows: int) -> "ProcessGroup":
+    def for_steps(self, rows: int) -> ProcessGroup:
         """Who shares steps of this many rows."""
         return self
 

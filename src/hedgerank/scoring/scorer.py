@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.layout import FACTS
 from hedgerank.features.overlay import Overlay
-from hedgerank.features.reading import Parsed
 from hedgerank.scoring.runtime import open_session
 from hedgerank.scoring.snapshot import Snapshot
 
@@ -28,7 +26,7 @@ _LEVELS = np.array(["low", "high"])
 
 
 @dataclass(frozen=True)
-class Scored(Generic[Parsed]):
+class Scored[Parsed: Rows]:
     """Rows with what they left out looked up, and their signal columns."""
 
     rows: Parsed
@@ -63,7 +61,7 @@ class Scorer:
         """The time of the newest row that was learned, in epoch milliseconds; 0 if none has one."""
         return self.encoder.history.clock
 
-    def score(self, rows: Parsed) -> Scored[Parsed]:
+    def score[Parsed: Rows](self, rows: Parsed) -> Scored[Parsed]:
         """Score parsed rows. A position counts only if the rows have one."""
         rows = self.encoder.complete(rows)
         if len(rows) <= _ENCODED:

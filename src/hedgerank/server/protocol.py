@@ -136,7 +136,7 @@ def _struct(name: str, **fields: tuple[Any, ...]) -> type[Struct]:
     return msgspec.defstruct(name, listed, forbid_unknown_fields=True)
 
 
-def _decoded(decoder: "msgspec.json.Decoder[Any]", body: bytes) -> Any:
+def _decoded(decoder: msgspec.json.Decoder[Any], body: bytes) -> Any:
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:

@@ -38,7 +38,7 @@ def choose(answer: Answer, serving: Serving, rng: np.random.Generator) -> tuple[
     return answer, choice
 
 
-def record(live: "Deployment", served: "Served") -> Decision:
+def record(live: Deployment, served: Served) -> Decision:
     """What the log keeps: the candidates that were returned, withheld by a flip, or sampled."""
     request, reply, parser = served.request, served.reply, live.scorer.encoder.parser
     choices: dict[str, Array] = dict.fromkeys(_CHOICES, np.zeros(0))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -16,13 +16,11 @@ from hedgerank.simulation.shopping import SLOTS
 from hedgerank.simulation.video import VideoPlatform
 from hedgerank.simulation.world import World
 
-W = TypeVar("W", bound=World)
-
 _ROLES = {"time": "time_ms", "user": "user_id", "request": "request_id"}
 _PLAN = Design(arm="arm", control="arm", unit="user_id", time="time_ms")
 
 
-class Surface(ABC, Generic[W]):
+class Surface[W: World](ABC):
     """The link between a kind of world and an experiment."""
 
     kind: type[W]

@@ -18,7 +18,7 @@ import numpy as np
 from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.compiled import compilable, compiled
-from hedgerank.core.keys import Bits, Keys, combine
+from hedgerank.core.keys import Keys, combine
 from hedgerank.state.outcomes import Schedule
 from hedgerank.state.posterior_table import FIELD_BITS, VALUES, place_of
 
@@ -115,7 +115,7 @@ def replay(
 
 
 @compilable
-def field_key(salt: np.uint64, hashed: Bits) -> Bits:
+def field_key[Bits: (Keys, np.uint64)](salt: np.uint64, hashed: Bits) -> Bits:
     """A hash that began with a field's salt, marked as that field's."""
     return (hashed & ~FIELD_BITS) | (salt & FIELD_BITS)
 

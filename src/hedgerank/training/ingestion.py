@@ -30,7 +30,7 @@ class Delivery:
     digest: int = 0
     sketch: Keys = field(default_factory=lambda: np.zeros(0, np.uint64))
 
-    def __add__(self, other: "Delivery") -> "Delivery":
+    def __add__(self, other: Delivery) -> Delivery:
         sketch = np.sort(np.concatenate([self.sketch, other.sketch]))[:_SKETCH]
         return Delivery(self.rows + other.rows, (self.digest + other.digest) & _ALL_BITS, sketch)
 

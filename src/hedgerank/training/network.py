@@ -76,7 +76,7 @@ class Network(nn.Module):
         for name, signal in self.signals.items():
             signal.notes = notes[name]
 
-    def on_cpu(self) -> "Network":
+    def on_cpu(self) -> Network:
         """A copy of the weights on the CPU. Its tables hold only the unknown id."""
         copy = Network(self.config, self.layout, torch.device("cpu"))
         copy.restore(self.state(1), {name: signal.notes for name, signal in self.signals.items()})

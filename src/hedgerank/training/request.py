@@ -27,7 +27,7 @@ class TrainingRequest:
     threads: int | None = None
     device: str = "cpu"
     # Leaves a loop as its own `run` would, by running it elsewhere. Returns notes for the user.
-    delegate: Callable[["Loop", list[Period]], list[str]] | None = None
+    delegate: Callable[[Loop, list[Period]], list[str]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -110,7 +110,7 @@ class _Trainer:
             seconds = time.perf_counter() - start
             return self._snapshot(network), seconds
 
-    def _snapshot(self, network: "Network") -> Snapshot:
+    def _snapshot(self, network: Network) -> Snapshot:
         graph, description = network.export()
         arrays = SavedArrays.of(
             {
@@ -139,7 +139,7 @@ class _Trainer:
 
 
 @contextmanager
-def torch_for(threads: int, device: str) -> Iterator["torch.device"]:
+def torch_for(threads: int, device: str) -> Iterator[torch.device]:
     """Set torch up for the loop, and put the caller's settings back afterwards."""
     import torch
 

@@ -25,7 +25,7 @@ class Cohort(NamedTuple):
     gaps: Tensor  # [quantiles − 1, n], between neighbouring quantiles
 
     @classmethod
-    def of(cls, outputs: Tensor) -> "Cohort":
+    def of(cls, outputs: Tensor) -> Cohort:
         """From a head's outputs: the mean, the median, then the logs of the sd and of the gaps."""
         mean, median, logs = outputs.split([1, 1, len(LEVELS)])
         widths = logs.clamp(max=8).exp() + _NARROWEST

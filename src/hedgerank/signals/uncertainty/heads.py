@@ -65,7 +65,7 @@ class Heads(nn.Module):
         steps = min(_STEPS, -(-size // _SMALLEST_BATCH))
         cuts = np.linspace(0, size, steps + 1).astype(int).tolist()
         with self.optimiser.learning(horizon=_STEPS):
-            for part in map(slice, cuts, cuts[1:]):
+            for part in map(slice, cuts, cuts[1:], strict=False):
                 some, batch = [x[part] for x in inputs], {n: c[part] for n, c in rows.items()}
                 if embeddings is None:
                     self.optimiser.step(self._loss(some, batch))

@@ -75,7 +75,7 @@ class Residuals:
         spread = (weight**2 * noise).sum()
         return cls(score, q, weight * ((weight * q).sum() / spread if spread else 1))
 
-    def by(self, ids: Array) -> "Repeats":
+    def by(self, ids: Array) -> Repeats:
         """The rows grouped by id. Rows whose id is 0 belong to no group."""
         return Repeats(ids, self.score * self.weight, self.information * self.weight)
 

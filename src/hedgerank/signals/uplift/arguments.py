@@ -57,7 +57,7 @@ class Groups:
     codes: Indices
 
     @classmethod
-    def of(cls, values: ArrayLike | None, rows: int, *, name: str = "groups") -> "Groups":
+    def of(cls, values: ArrayLike | None, rows: int, *, name: str = "groups") -> Groups:
         """With no `values`, all rows form the one group None."""
         if values is None:
             return cls([None], np.zeros(rows, np.intp))

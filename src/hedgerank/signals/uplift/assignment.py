@@ -30,7 +30,7 @@ class Assignment:
     @classmethod
     def of(
         cls, shown: ArrayLike, propensity: ArrayLike, units: ArrayLike | None = None
-    ) -> "Assignment":
+    ) -> Assignment:
         """The sums of one chunk."""
         arm, chance = arms(shown, propensity)
         rows = pl.DataFrame(
@@ -41,7 +41,7 @@ class Assignment:
         randomised = rows.filter(pl.col("variance") > 0)
         return cls(_summed(randomised), len(rows) - len(randomised))
 
-    def __add__(self, other: "Assignment") -> "Assignment":
+    def __add__(self, other: Assignment) -> Assignment:
         parts = [sums for sums in (self.sums, other.sums) if sums.width]
         return Assignment(
             _summed(pl.concat(parts)) if parts else self.sums, self.unused + other.unused

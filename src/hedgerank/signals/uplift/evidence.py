@@ -34,7 +34,7 @@ class Evidence:
         *,
         expected: ArrayLike | None = None,
         units: ArrayLike | None = None,
-    ) -> "Evidence":
+    ) -> Evidence:
         """`expected` is m; a good one narrows every interval. By default it is the mean reward."""
         arm, chance = arms(shown, propensity)
         reward = numbers("reward", reward, len(arm))
