@@ -7,19 +7,22 @@ Each step runs in a fresh process, confined to as many cores as threads. A figur
 the rounds.
 
 * Training rows/s: the training loop, once the log has been read. hedgerank's includes its
-  encoding, history and honest predictions; the peers' leaves their encoding out.
+  encoding, history and prequential predictions; the peers' leaves their encoding out.
 * Fit: from the start of the process to its exit, with the model saved. Peak MB is that process's.
 * Score: a process that reads the test CSV and writes every row with its prediction. The AUC is
   computed from that file.
 * Rank: one call on 500 dicts, encoding and sorting included, over different requests.
 
-torch-rechub-bf16 trains in mixed precision, which pays only on processors with bfloat16
-instructions. It scores with the same float32 graph as torch-rechub.
+torch-rechub runs at two sizes. "rechub-same" has hedgerank's dimension, layers and widths, and is
+the like-for-like comparison. "rechub-large" has several times the weights. Each also trains in
+mixed precision ("-bf16"), which pays only on processors with bfloat16 instructions, and then scores
+with the same float32 graph. Each ratio is against the faster of a size's two precisions.
 """
 
 import argparse
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,15 +33,41 @@ import polars as pl
 from benchmarks import harness, logs
 
 PLAIN, SIGNALS = "hedgerank", "hedgerank+signals"
-RECHUB, RECHUB_BF16, VW = "torch-rechub", "torch-rechub-bf16", "vw"
-PEERS = {RECHUB: "rechub", RECHUB_BF16: "rechub", "lightgbm": "lgbm", VW: "vw"}
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another tool: its module in `benchmarks.peers`, and for torch-rechub its settings."""
+
+    module: str
+    size: str | None = None
+    bf16: bool = False
+
+
+PEERS = {
+    "rechub-same": Peer("rechub", "same"),
+    "rechub-same-bf16": Peer("rechub", "same", bf16=True),
+    "rechub-large": Peer("rechub", "large"),
+    "rechub-large-bf16": Peer("rechub", "large", bf16=True),
+    "lightgbm": Peer("lgbm"),
+    "vw": Peer("vw"),
+}
 NAMES = [PLAIN, SIGNALS, *PEERS]
+
+
+@dataclass(frozen=True)
+class WeightCounts:
+    """The weights of a network, outside its embedding tables and in them."""
+
+    dense: int
+    embedding: int
 
 
 @dataclass(frozen=True)
 class Result:
     """All that is measured of one tool at one number of threads."""
 
+    weights: WeightCounts | None
     rows_per_second: float
     auc: float
     fit: harness.Run
@@ -48,6 +77,8 @@ class Result:
     def cells(self) -> dict[str, str]:
         """The tool's row of the table."""
         cells = {
+            "Dense weights": f"{self.weights.dense:,}" if self.weights else "",
+            "Embedding weights": f"{self.weights.embedding:,}" if self.weights else "",
             "AUC": f"{self.auc:.4f}",
             "Training rows/s": f"{self.rows_per_second:,.0f}",
             "Fit s": f"{self.fit.seconds:.1f}",
@@ -68,6 +99,7 @@ def median(rounds: Sequence[Result]) -> Result:
         return sorted(values, key=key)[len(rounds) // 2]
 
     return Result(
+        weights=rounds[0].weights,
         rows_per_second=middle(each.rows_per_second for each in rounds),
         auc=middle(each.auc for each in rounds),
         fit=middle((each.fit for each in rounds), lambda run: run.seconds),
@@ -84,6 +116,16 @@ def rank(*, model: str, test: str, count: int, threads: int) -> dict[str, float]
     return harness.latency(lambda request: loaded.rank(**request), logs.requests(test, count))
 
 
+def count_weights(model: Path) -> WeightCounts:
+    """The weights of a saved hedgerank model's ranker."""
+    import hedgerank
+
+    network = hedgerank.load(model).scorer.snapshot.arrays.under("network")
+    return WeightCounts(
+        network["weights/ranker.optimiser.latest"].size, network["tables/ranker/rows"].size
+    )
+
+
 def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: int) -> Result:
     """Fit, score and rank with one tool."""
     from sklearn.metrics import roc_auc_score
@@ -95,14 +137,15 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
         target = f"benchmarks.{module}:{function}"
         return harness.call(target, model=model, threads=threads, **arguments)
 
-    if name in PEERS:
+    if peer := PEERS.get(name):
         from benchmarks.peers.tables import PREDICTION
 
-        module, column = f"peers.{PEERS[name]}", PREDICTION
+        module, column, weights = f"peers.{peer.module}", PREDICTION, None
         model.mkdir()
-        options = {"bf16": True} if name == RECHUB_BF16 else {}
+        options = {"size": peer.size, "bf16": peer.bf16} if peer.size else {}
         fitted = step(module, "fit", train=log.train, **options)
-        if name in (RECHUB, RECHUB_BF16):
+        if peer.size:
+            weights = WeightCounts(fitted.result["weights"], fitted.result["embedding_weights"])
             step(module, "export")
             module = "peers.rechub_onnx"
         scored = step(module, "score", test=log.test, out=out)
@@ -117,49 +160,41 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
                 ["score", model, log.test, "--out", out],
             )
         )
+        weights = count_weights(model)
 
-    ranks = name in (PLAIN, SIGNALS, RECHUB)
+    ranks = not peer or peer.size
     ranked = step(module, "rank", test=log.test, count=requests).result if ranks else None
     labels = pl.read_csv(log.test, columns=[logs.LABEL]).to_series()
     auc = roc_auc_score(labels, pl.read_csv(out, columns=[column]).to_series())
-    return Result(log.train_rows / fitted.result["seconds"], float(auc), fitted, scored, ranked)
+    speed = log.train_rows / fitted.result["seconds"]
+    return Result(weights, speed, float(auc), fitted, scored, ranked)
 
 
 def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
-    """hedgerank beside its goals, as far as the tools were run. Above 1x, hedgerank is ahead."""
-    peers = {name: result for name, result in results.items() if name in PEERS}
-    ours, signals = results.get(PLAIN), results.get(SIGNALS)
-    rows = []
+    """hedgerank against each other tool that was run, like for like first.
 
-    def ratio(what: str, peer: str, value: float, goal: float) -> None:
-        rows.append(
-            _verdict(f"{what}, against {peer}", f"{value:.2f}x", f"{goal}x", met=value >= goal)
-        )
-
-    if ours and peers:
-        best = max(peers, key=lambda name: peers[name].auc)
-        lead = ours.auc - peers[best].auc
-        rows.append(_verdict(f"AUC, less the best ({best})", f"{lead:+.4f}", "0", met=lead >= 0))
-        fastest = min(peers, key=lambda name: peers[name].score.seconds)
-        speed = peers[fastest].score.seconds / ours.score.seconds
-        ratio("Score", f"the fastest ({fastest})", speed, 3)
-    for name, peer in peers.items():
-        is_rechub = name in (RECHUB, RECHUB_BF16)
-        if ours and (is_rechub or name == VW):
-            goal = 4 if is_rechub else 1
-            ratio("Training", name, ours.rows_per_second / peer.rows_per_second, goal)
-            ratio("Fit", name, peer.fit.seconds / ours.fit.seconds, goal)
-        if signals and is_rechub:
-            ratio("Fit with signals", name, peer.fit.seconds / signals.fit.seconds, 3)
-        if ours and is_rechub:
-            ratio("Peak memory", name, peer.fit.peak_mb / ours.fit.peak_mb, 1)
-        if ours and ours.rank and peer.rank:
-            ratio("Rank p50", name, peer.rank["p50"] / ours.rank["p50"], 3)
+    Above 1x, hedgerank is ahead. Of a size's two precisions, each measure takes the better.
+    """
+    ours, groups, rows = results[PLAIN], defaultdict(list), []
+    for name in PEERS:
+        if name in results:
+            groups[name.removesuffix("-bf16")].append(results[name])
+    for name, peers in groups.items():
+        row = {"hedgerank against": name}
+        if ours.weights and (theirs := peers[0].weights):
+            row["Its dense weights"] = f"{theirs.dense / ours.weights.dense:.2f} of ours"
+        row["AUC lead"] = f"{ours.auc - max(peer.auc for peer in peers):+.4f}"
+        ratios = {
+            "Fit": [peer.fit.seconds / ours.fit.seconds for peer in peers],
+            "Score": [peer.score.seconds / ours.score.seconds for peer in peers],
+            "Rank": [peer.rank["p50"] / ours.rank["p50"] for peer in peers if peer.rank],
+            "Training": [ours.rows_per_second / peer.rows_per_second for peer in peers],
+            "Peak memory": [peer.fit.peak_mb / ours.fit.peak_mb for peer in peers],
+        }
+        if signals := results.get(SIGNALS):
+            ratios["Fit with signals"] = [peer.fit.seconds / signals.fit.seconds for peer in peers]
+        rows.append(row | {what: f"{min(each):.2f}x" for what, each in ratios.items() if each})
     return rows
-
-
-def _verdict(what: str, measured: str, goal: str, *, met: bool) -> dict[str, str]:
-    return {"hedgerank": what, "Measured": measured, "Goal": goal, "Met": "yes" if met else "NO"}
 
 
 def main() -> None:
@@ -186,20 +221,17 @@ def main() -> None:
                     measure(name, log, Path(scratch), threads=threads, requests=args.requests)
                 )
         results = {name: median(each) for name, each in rounds.items()}
+        title = f"{log.train_rows:,} training rows, {log.test_rows:,} test rows, threads: {threads}"
+        if PLAIN in results and (ratios := comparisons(results)):
+            harness.print_table(f"Above 1x, hedgerank is ahead. {title}", ratios)
         harness.print_table(
-            f"{log.train_rows:,} training rows, {log.test_rows:,} test rows, threads: {threads}",
-            [{"Tool": name, **result.cells()} for name, result in results.items()],
+            title, [{"Tool": name, **result.cells()} for name, result in results.items()]
         )
-        rows = comparisons(results)
         if PLAIN in results:
             fit_seconds[threads] = results[PLAIN].fit.seconds
-            if threads == 2 and 1 in fit_seconds:
-                gain = fit_seconds[1] / fit_seconds[2]
-                rows.append(
-                    _verdict("Fit, against one thread", f"{gain:.2f}x", "1.5x", met=gain >= 1.5)
-                )
-        if rows:
-            print(f"\n{harness.table(rows)}")
+            if threads > 1 and 1 in fit_seconds:
+                gain = fit_seconds[1] / fit_seconds[threads]
+                print(f"\nOn {threads} threads, hedgerank fits {gain:.2f}x as fast as on one.")
 
 
 if __name__ == "__main__":

@@ -57,8 +57,8 @@ def fit(
     """Train, and save the weights and the encoding in the folder `model`.
 
     `size` is a key of `SHAPES`. `bf16` is mixed precision: a gain on processors with bfloat16
-    instructions, else a loss. Returns the loop's seconds and the number of dense weights, which
-    are those outside the embedding tables.
+    instructions, else a loss. Returns the loop's seconds, and the numbers of weights outside the
+    embedding tables and in them.
     """
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
@@ -82,7 +82,8 @@ def fit(
 
     torch.save(net.state_dict(), Path(model, "weights.pt"))
     embeddings = sum(weights.numel() for weights in net.embedding.parameters())
-    return timing | {"weights": sum(weights.numel() for weights in net.parameters()) - embeddings}
+    dense = sum(weights.numel() for weights in net.parameters()) - embeddings
+    return timing | {"weights": dense, "embedding_weights": embeddings}
 
 
 def export(*, model: str, threads: int) -> None:
