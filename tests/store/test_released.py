@@ -7,11 +7,13 @@ release gave them, and the day after. Never regenerate one: add a folder for eac
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import hedgerank
+from hedgerank.core.errors import ModelError
 from hedgerank.scoring.snapshot import FORMAT
 
 RELEASED = sorted((Path(__file__).parent / "released").iterdir())
@@ -31,3 +33,30 @@ def test_a_released_model_scores_as_it_did_and_learns_on(folder, tmp_path):
     assert model.update(rows).rows == len(rows)
     model.save(tmp_path / "model")
     assert hedgerank.load(tmp_path / "model").score(rows).columns == model.score(rows).columns
+
+
+@pytest.fixture
+def first_format(tmp_path):
+    return shutil.copytree(RELEASED[0], tmp_path / "released")
+
+
+def test_the_first_update_of_format_1_seeds_posteriors_that_have_no_weight_yet(first_format):
+    model = hedgerank.load(first_format / "model")
+    rows = pl.read_parquet(first_format / "next.parquet")
+    tasks, before = list(model.config.tasks), model.score(rows)
+    assert "posteriors" not in model.inspect()
+    model.update(rows.head(2), force=True)
+    assert model.inspect()["posteriors"].tables["fields"]["keys"].sum() > 50
+    for task in tasks:
+        assert np.corrcoef(before[task], model.score(rows)[task])[0, 1] > 0.99
+    assert any("a new `fit`" in line for line in model.inspect()["model"].findings)
+
+
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
+def test_a_model_whose_arrays_were_zeroed_is_refused(folder, tmp_path):
+    path = next(shutil.copytree(folder / "model", tmp_path / "model").glob("*/arrays.safetensors"))
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    path.write_bytes(data[:start] + bytes(len(data) - start))
+    with pytest.raises(ModelError, match="damaged"):
+        hedgerank.load(tmp_path / "model")

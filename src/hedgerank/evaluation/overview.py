@@ -1,19 +1,28 @@
 """What `inspect` shows: what a model is, what it has learned, and how it did on the way."""
 
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from hedgerank.core.results import Chart, Report, Section
 from hedgerank.scoring.scorer import Scorer
+from hedgerank.state.posteriors import Posteriors
 
 _NEAR_UNIQUE = 0.5  # distinct values for each row
+_MIGRATED = (
+    "It was first fitted by hedgerank 0.1. It takes a new `fit` to match categories whatever their "
+    "letter case, to give rules `seen` and `done`, and to recommend from the catalogue."
+)
 
 
 def inspect(scorer: Scorer) -> Report:
     """The model, its features, its learning curve and each of its signals."""
     config, manifest = scorer.config, scorer.snapshot.manifest
     sections = {"model": _model(scorer), "features": _features(scorer)}
+    if posteriors := scorer.encoder.history.posteriors:
+        sections["posteriors"] = _posteriors(posteriors, list(scorer.encoder.layout.labelled))
     if config.tasks:
         sections["learning"] = learning(scorer)
     for name, signal in config.signals.items():
@@ -76,6 +85,12 @@ def _model(scorer: Scorer) -> Section:
     steps = "".join(f", then {step.do}" for step in policy.steps)
     findings = [f"It ranks by {value}{steps}.", f"Scoring adds: {', '.join(scorer.columns)}."]
     findings += [f"{name} is left out: {why}" for name, why in scorer.left_out.items()]
+    if config.live:
+        findings.append(
+            f"It is live: it learned each outcome {config.live.delay:g} s after it was complete."
+        )
+    if scorer.encoder.notes["exact_keys"]:
+        findings.append(_MIGRATED)
     tables = {"summary": pl.DataFrame([summary]), "tasks": pl.DataFrame(tasks)}
     return Section(title="Model", findings=findings, tables=tables)
 
@@ -102,6 +117,39 @@ def _features(scorer: Scorer) -> Section:
             )
     table = pl.DataFrame(list(rows.values()), infer_schema_length=None)
     return Section(title="Features", findings=findings, tables={"features": table})
+
+
+def _posteriors(posteriors: Posteriors, tasks: list[str]) -> Section:
+    fields = posteriors.layout.fields
+    every = pl.DataFrame(
+        {
+            "field": [field.name for field in fields],
+            "keys": posteriors.table.counts(len(fields)),
+            "prior_sd": np.sqrt(posteriors.priors[:, 0]),
+            "gain": 1000 * posteriors.gains.sum(axis=1),
+        }
+    ).sort("gain", descending=True, maintain_order=True)
+    kept = pl.col("field").is_in([f.name for f in compress(fields, posteriors.kept)])
+    findings = ["The log is still too short to say which fields matter, so all are kept."]
+    if leading := every.filter(kept, pl.col("gain") > 0)["field"].head(4).to_list():
+        findings = [
+            f"The fields that matter most: {'; '.join(leading)}.",
+            "`gain` is the log-likelihood that a field adds to all the others, per 1,000 rows and "
+            f"over all tasks. `prior_sd` is the spread of its keys' effects on {tasks[0]}.",
+        ]
+    if not posteriors.kept.all():
+        findings.append(f"{np.sum(~posteriors.kept)} more fields were tried, and added too little.")
+    if posteriors.table.is_at_cap:
+        findings.append(
+            "The posteriors have reached their cap (`max_megabytes` in [state]), so keys with "
+            "little recent evidence are evicted as new ones come."
+        )
+    return Section(
+        title="Posteriors",
+        findings=findings,
+        tables={"fields": every.filter(kept), "dropped": every.filter(~kept).drop("keys")},
+        details=frozenset({"dropped"}),
+    )
 
 
 def _rows(scorer: Scorer) -> int:

@@ -37,6 +37,12 @@ class PosteriorTable:
         """The entries as 64-bit words: the key is the first, and the time the second."""
         return self.entries.view(np.uint64)
 
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether it can grow no further, and is about as full as an eviction leaves it."""
+        size = len(self.entries)
+        return size >= self._largest and np.count_nonzero(self.words[:, 0]) >= 0.5 * size
+
     def copy(self) -> Self:
         """A table that goes its own way from here."""
         other = copy.copy(self)
