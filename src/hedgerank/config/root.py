@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from hedgerank.config.debias import Debias
+from hedgerank.config.events import check_events, with_event_defaults
 from hedgerank.config.policy_checks import KnownColumns
 from hedgerank.config.sections import Activity, Features, Log, RankerShape, Task, Training
 from hedgerank.config.serving import Serving
@@ -139,8 +140,15 @@ class Config(Table):
                     found.append((name, each))
         return found
 
+    @model_validator(mode="before")
+    @classmethod
+    def _event_defaults(cls, given: Any) -> Any:
+        return with_event_defaults(given)
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        if self.log.of_events:
+            check_events(self)
         if not self._default_value():
             raise ValueError('there is nothing to learn. Add a task: [tasks.click] label = "…".')
         if self.live and not self.log.time:

@@ -69,6 +69,7 @@ def _attribute_file(given: Any) -> Any:
 class Log(FileSection):
     """`[log]`: where the rows are, and which columns play which role."""
 
+    kind: Literal["impressions", "events"] = "impressions"
     path: Names = Field(default_factory=list)
     candidates: Names = Field(default_factory=list)
     users: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
@@ -113,6 +114,11 @@ class Log(FileSection):
         if self.user and self.user == self.item:
             raise ValueError("`user` and `item` name the same column.")
         return self
+
+    @property
+    def of_events(self) -> bool:
+        """Whether the log holds only what users did, and none of what they ignored."""
+        return self.kind == "events"
 
     @property
     def unfiltered_options(self) -> ReadOptions:
