@@ -75,13 +75,13 @@ def test_measures_are_the_logs_own_sums_with_zeros_for_absent_users():
     sample, old = plan.surface.events(world, world.log(1)), world.items().height
     world.log(1)
     log, users = world.log(2), pl.Series(range(0, 120, 2))
-    tallies = Measures(plan, sample).tally(world, log, users)
+    sums = Measures(plan, sample).daily_sums(world, log, users)
     own = log.filter(pl.col("user_id") % 2 == 0, pl.col("user_id") < 120)
-    assert tallies["watch_time"][-1].sum(1) == pytest.approx([own["play_time_ms"].sum() / 1e3, 60])
-    assert tallies["click_rate"][-1].sum(1) == pytest.approx([own["is_click"].sum(), own.height])
-    assert (tallies["watch_time"][-1, 0] == 0).sum() == 60 - own["user_id"].n_unique() > 0
+    assert sums["watch_time"][-1].sum(1) == pytest.approx([own["play_time_ms"].sum() / 1e3, 60])
+    assert sums["click_rate"][-1].sum(1) == pytest.approx([own["is_click"].sum(), own.height])
+    assert (sums["watch_time"][-1, 0] == 0).sum() == 60 - own["user_id"].n_unique() > 0
     views = own.filter(pl.col("video_id") >= old)["video_id"].value_counts()
-    assert tallies["breakout"][-1, 0].sum() == (views["count"] >= 3).sum() > 0
+    assert sums["breakout"][-1, 0].sum() == (views["count"] >= 3).sum() > 0
 
 
 def test_a_sweep_over_seeds_gives_a_curve_as_json_and_a_page(command, write_toml, tmp_path):

@@ -1,5 +1,7 @@
 """Who comes on a day, when and how often, and who comes back after what they experienced."""
 
+import math
+
 import numpy as np
 import polars as pl
 
@@ -11,9 +13,10 @@ DAY_MS = 24 * HOUR_MS
 FIRST_DAY_MS = 1_735_689_600_000  # 1 January 2025, UTC
 MAX_USERS = 10**7  # a request's id is its day, its user and its turn, in decimal digits
 MAX_TURNS = 10**4
+_OCCASIONAL_HABIT = math.log(7 / 23)  # below it, a user comes on fewer than 7 days in 30
 
 
-def midnight(day: int) -> int:
+def midnight[Day: (int, Array)](day: Day) -> Day:
     return FIRST_DAY_MS + day * DAY_MS
 
 
@@ -82,3 +85,8 @@ class Audience:
         traits["mood"][user] = mood = 0.7 * traits["mood"][user] + 0.3 * experience
         leaving = sigmoid(-5.5 - 2 * mood - 0.4 * traits["habit"][user])
         traits["has_left"][user] = self.chance.uniform("leave", user, day=day) < leaving
+
+    def lose_patience(self, day: int, user: Array, patience: Array) -> None:
+        """Let the occasional ones among these users leave, each with the chance 1 − `patience`."""
+        gives_up = self.chance.uniform("patience", user, day=day) > patience
+        self.traits["has_left"][user] |= gives_up & (self.traits["habit"][user] < _OCCASIONAL_HABIT)

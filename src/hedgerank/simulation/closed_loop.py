@@ -14,7 +14,7 @@ from hedgerank.core.schema import Settings
 from hedgerank.model import Model, fit
 from hedgerank.simulation.audience import midnight
 from hedgerank.simulation.experiment import Experiment, SimulatedArm
-from hedgerank.simulation.measures import Measures, Tallies
+from hedgerank.simulation.measures import DailySums, Measures
 from hedgerank.simulation.outcome import Outcome
 from hedgerank.simulation.world import World
 
@@ -44,14 +44,14 @@ def simulate(
         for seed in range(plan.first_seed, plan.first_seed + plan.seeds):
             run = _Run(plan, seed, threads, lambda: show(next(lived) / total))
             runs.append(run.all_arms(arms))
-    tallies = runs[0] if plan.seeds == 1 else _by_seed(runs)
-    return Outcome(plan, run.measures, tallies).report()
+    sums = runs[0] if plan.seeds == 1 else _by_seed(runs)
+    return Outcome(plan, run.measures, sums).report()
 
 
-def _by_seed(runs: list[dict[str, Tallies]]) -> dict[str, Tallies]:
+def _by_seed(runs: list[dict[str, DailySums]]) -> dict[str, DailySums]:
     return {
-        arm: {name: np.concatenate([run[arm][name] for run in runs], axis=2) for name in tallies}
-        for arm, tallies in runs[0].items()
+        arm: {name: np.concatenate([run[arm][name] for run in runs], axis=2) for name in sums}
+        for arm, sums in runs[0].items()
     }
 
 
@@ -74,18 +74,18 @@ class _Run:
             raise ConfigError(f"measures: {error}") from None
         self._warmed: dict[str, Model] = {}
 
-    def all_arms(self, arms: dict[str, SimulatedArm]) -> dict[str, Tallies]:
+    def all_arms(self, arms: dict[str, SimulatedArm]) -> dict[str, DailySums]:
         """Each arm's sums: for each user, or for the whole world if there are several seeds."""
         found, control = {}, next(iter(arms.values()))
         for name, arm in arms.items():
             try:
                 world, log = self._live(arm)
             except HedgerankError as error:
-                raise type(error)(f'SimulatedArm "{name}", seed {self.seed}: {error}') from error
-            tallies = self.measures.tally(world, log, self._measured(world, control))
+                raise type(error)(f'Arm "{name}", seed {self.seed}: {error}') from error
+            sums = self.measures.daily_sums(world, log, self._measured(world, control))
             if self.plan.seeds > 1:
-                tallies = {key: sums.sum(axis=2, keepdims=True) for key, sums in tallies.items()}
-            found[name] = tallies
+                sums = {key: each.sum(axis=2, keepdims=True) for key, each in sums.items()}
+            found[name] = sums
         return found
 
     def _live(self, arm: SimulatedArm) -> tuple[World, pl.DataFrame]:

@@ -18,7 +18,7 @@ from hedgerank.simulation.audience import DAY_MS, midnight
 from hedgerank.simulation.experiment import Experiment
 from hedgerank.simulation.world import World
 
-Tallies = dict[str, Floats]  # for each measure, [day, numerator or denominator, unit]
+DailySums = dict[str, Floats]  # for each measure, [day, numerator or denominator, unit]
 
 _LENGTHS = {"under 15 s": (0, 15), "15 to 30 s": (15, 30), "30 to 60 s": (30, 60)}
 _LENGTHS["60 s and over"] = (60, 86_400)
@@ -70,7 +70,7 @@ class Measures:
                 spec = surface.measures.get(name, name)
                 self._metrics |= parse_metrics({name: spec}, surface.plan, source)
 
-    def tally(self, world: World, log: pl.DataFrame, users: pl.Series) -> Tallies:
+    def daily_sums(self, world: World, log: pl.DataFrame, users: pl.Series) -> DailySums:
         """The sums of these users at the end of each day. One who never came has zeros."""
         experiment, surface = self._experiment, self._experiment.surface
         source = _source(
@@ -97,7 +97,7 @@ def _running_sums(
     metrics: Mapping[str, Metric],
     ids: pl.Series,
     days: Sequence[int],
-) -> Tallies:
+) -> DailySums:
     aggregators = aggregators_for(design, list(metrics.values()))
     any_rows = False
     for rows in ExposureReader([source], design).read(

@@ -7,7 +7,7 @@ import polars as pl
 
 from hedgerank.core.results import Chart, Report, Section
 from hedgerank.simulation.experiment import Experiment, Sweep
-from hedgerank.simulation.measures import Measures, Tallies
+from hedgerank.simulation.measures import DailySums, Measures
 from hedgerank.simulation.paired import Lift, lift, ratio_of_lifts
 
 _BAND = ("lift_low", "lift_high")
@@ -19,9 +19,9 @@ _TEXT = {"note": pl.String}
 class Outcome:
     """Every arm against the first."""
 
-    def __init__(self, plan: Experiment, measures: Measures, tallies: dict[str, Tallies]) -> None:
-        self._plan, self._measures, self._tallies = plan, measures, tallies
-        self._control, *self._arms = tallies
+    def __init__(self, plan: Experiment, measures: Measures, sums: dict[str, DailySums]) -> None:
+        self._plan, self._measures, self._sums = plan, measures, sums
+        self._control, *self._arms = sums
 
     def report(self) -> Report:
         """The sections that the experiment asks for."""
@@ -37,7 +37,7 @@ class Outcome:
 
     def _lift(self, arm: str, measure: str, day: int | None = None) -> Lift:
         at = (day or self._plan.days) - 1
-        control, treatment = (self._tallies[each][measure][at] for each in (self._control, arm))
+        control, treatment = (self._sums[each][measure][at] for each in (self._control, arm))
         return lift(control, treatment, fewest=_FEWEST_USERS if self._plan.seeds == 1 else 2)
 
     def _lifts(self) -> Section:

@@ -5,6 +5,7 @@ import numpy as np
 from hedgerank.simulation.audience import DAY_MS, midnight
 from hedgerank.simulation.catalogue import CATEGORIES, Inventory
 from hedgerank.simulation.draws import Array, Chance
+from hedgerank.simulation.premises import RecentClicks
 
 SOURCES = ("popular", "interest", "fresh")
 POPULAR, INTEREST, FRESH = range(3)
@@ -16,11 +17,14 @@ class Retrieval:
     A draw depends on its request and hand alone, so no candidate list needs to be stored.
     """
 
-    def __init__(self, catalogue: Inventory, chance: Chance, *, day: int, hands: int) -> None:
+    def __init__(
+        self, catalogue: Inventory, chance: Chance, clicks: RecentClicks, *, day: int, hands: int
+    ) -> None:
         videos, rng = catalogue.videos, chance.generator("retrieval", day)
         age = (midnight(day) - videos["created_ms"]) / DAY_MS
         maturity = age / (age + 7)
         popular = maturity * np.exp(videos["reach"] + maturity * videos["quality"])
+        popular = clicks.mixed_into(popular)
         in_category = videos["category"] == np.arange(len(CATEGORIES))[:, None]
         # One row of weights for each favourite category, then `popular`, then `fresh`.
         weights = np.vstack([popular * np.where(in_category, 30, 1), popular, (1 + age) ** -2])

@@ -16,11 +16,18 @@ class Viewing:
     """The chances of a batch of impressions. Times are in seconds."""
 
     def __init__(
-        self, catalogue: Inventory, *, user: Array, video: Array, position: Array, source: Array
+        self,
+        catalogue: Inventory,
+        *,
+        user: Array,
+        video: Array,
+        position: Array,
+        source: Array,
+        boredom: Array,
     ) -> None:
         viewers, videos = catalogue.viewers, catalogue.videos
         form, react, stay = videos["format"][video], viewers["react"][user], viewers["stay"][user]
-        self.preference = liking = catalogue.preference(user, video)
+        self.preference = liking = catalogue.preference(user, video) - boredom
         self.bait = bait = videos["bait"][video]
         self.length = videos["duration_ms"][video] / 1000
         self.notices = 1 / (1 + 0.08 * position)

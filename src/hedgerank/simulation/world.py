@@ -1,4 +1,4 @@
-"""What the video platform and the search page share: days, logs, files and copies."""
+"""What every world shares: days, logs, files and copies."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -26,13 +26,19 @@ class World(ABC):
     """
 
     def __init__(
-        self, *, users: int, new_users_per_day: int | None, rows_per_request: int, seed: int
+        self,
+        *,
+        users: int,
+        new_users_per_day: int | None,
+        rows_per_request: int,
+        seed: int,
+        audience: type[Audience] = Audience,
     ) -> None:
         check_range(1, MAX_USERS // 2, users=users)
         check_range(0, new_users_per_day=new_users_per_day, seed=seed)
         self.day, self.seed = 0, seed
         self._chance = Chance(seed)
-        self._audience = Audience(self._chance)
+        self._audience = audience(self._chance)
         self._new_users = round(users / 200) if new_users_per_day is None else new_users_per_day
         self._rows_per_request = rows_per_request
         self._begin_day(users)
@@ -65,17 +71,21 @@ class World(ABC):
     def _grow(self, new_users: int) -> None:
         """Create today's new users and items."""
 
-    @abstractmethod
     def _experience(self, felt: pl.DataFrame) -> pl.DataFrame:
-        """Each `user_id` and their `experience`, from what `respond` recorded today."""
+        """Each `user_id` and their `experience`, from what `respond` recorded today.
+
+        A column `patience` holds the chance that an occasional user puts up with the day.
+        """
+        return felt
 
     def next_day(self) -> None:
         """Let today's experience change who comes back, and bring in new users and items."""
         if self._felt:
             users = self._experience(pl.concat(self._felt))
-            self._audience.settle(
-                self.day, users["user_id"].to_numpy(), users["experience"].to_numpy()
-            )
+            user = users["user_id"].to_numpy()
+            self._audience.settle(self.day, user, users["experience"].to_numpy())
+            if "patience" in users:
+                self._audience.lose_patience(self.day, user, users["patience"].to_numpy())
         self.day += 1
         self._begin_day(self._new_users)
 
