@@ -254,6 +254,7 @@ class Model:
         self,
         log: Data,
         *,
+        baseline: str | Sequence[str] = (),
         policies: Policies | None = None,
         candidates: Data = None,
         top: int | None = None,
@@ -264,12 +265,24 @@ class Model:
         watch: str | None = None,
         threads: int | None = None,
     ) -> Report:
-        """Measure the tasks and signals on a log. Refuses rows that the model has learned.
+        """Measure the model against baselines on a log that it has not learned.
 
-        With `policies` (a list, or a mapping by name), also compare them with the model's own:
-        what each would put in the `top` places out of the requests' `candidates`, by `length`,
-        `category` and `watch` time; and, if the log has a `propensity`, the `reward` that each
-        would earn.
+        A `[live]` model learns each outcome on the way, as a server would, and is then as it was.
+        What `observe` was given plays no part.
+
+        Args:
+            log: Files, frames or the server's log. Rows that were learned are refused.
+            baseline: Columns or expressions to order the rows by instead, highest first, such as
+                the score of today's ranker. Popularity and the logged order need no naming.
+            policies: Policies to compare with the model's own, as a list or a mapping by name.
+            candidates: What each logged request chose from, or a catalogue of items for all.
+            top: The places on which policies are compared. By default those logged, up to 10.
+            reward: A task, column or expression. By default the first task.
+            propensity: The column with the chance of that item at that position.
+            length: The numeric feature that is an item's length.
+            category: The feature that is an item's category.
+            watch: The task that is watch time.
+            threads: By default, one for each core.
         """
         from hedgerank.evaluation.evaluate import evaluate
         from hedgerank.evaluation.policies.plan import Plan
@@ -284,7 +297,8 @@ class Model:
             category=category,
             watch=watch,
         )
-        return evaluate(self.scorer, log, plan, threads=thread_count(threads))
+        as_saved = Scorer(self.scorer.snapshot)
+        return evaluate(as_saved, log, plan, baselines=baseline, threads=thread_count(threads))
 
     def inspect(self) -> Report:
         """What the model is, what it has learned, and how it did on each period."""

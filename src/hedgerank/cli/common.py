@@ -29,6 +29,10 @@ Encoding = Annotated[
 TimeFormat = Annotated[
     str | None, Parameter(help='How times are spelled, if it cannot be told: "%d/%m/%Y %H:%M".')
 ]
+Baseline = Annotated[
+    list[str] | None,
+    Parameter(help="A column to order the rows by instead, highest first. May be repeated."),
+]
 Page = Annotated[
     Path | None, Parameter(help="Also write a self-contained HTML page.", validator=_is_page)
 ]

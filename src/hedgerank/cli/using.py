@@ -6,7 +6,17 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import hedgerank
-from hedgerank.cli.common import Json, Page, Ray, Threads, Workers, limit_threads, present, say
+from hedgerank.cli.common import (
+    Baseline,
+    Json,
+    Page,
+    Ray,
+    Threads,
+    Workers,
+    limit_threads,
+    present,
+    say,
+)
 
 Files = Annotated[str, Parameter(required=True)]
 
@@ -65,6 +75,7 @@ def evaluate(
     model: Path,
     /,
     *log: Files,
+    baseline: Baseline = None,
     policy: list[Path] | None = None,
     candidates: list[str] | None = None,
     top: int | None = None,
@@ -77,7 +88,7 @@ def evaluate(
     threads: Threads = None,
     json: Json = False,
 ) -> None:
-    """Measure the model on a log that it has not learned, and compare policies.
+    """Measure the model against baselines on a log that it has not learned, and compare policies.
 
     Args:
         model: The model folder.
@@ -94,6 +105,7 @@ def evaluate(
     limit_threads(threads)
     evaluation = hedgerank.load(model).evaluate(
         list(log),
+        baseline=baseline or (),
         policies=policy,
         candidates=candidates,
         top=top,

@@ -74,6 +74,11 @@ class Report:
     def __iter__(self) -> Iterator[str]:
         return iter(self.sections)
 
+    def other_findings(self, section: Section) -> list[str]:
+        """A section's findings, less those that the verdict has already given."""
+        given = [self.verdict.summary, *self.verdict.warnings] if self.verdict else []
+        return [finding for finding in section.findings if finding not in given]
+
     def to_dict(self) -> dict[str, Any]:
         """The verdict and each section as plain values, with None for what is not finite."""
         opening = {}

@@ -45,6 +45,11 @@ class Contrast:
         return f"{gap.value:+.3f} ({interval})"
 
 
+def baseline_names(given: Sequence[str] | str) -> list[str]:
+    """The baselines that a user names, each once."""
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given))
+
+
 def baseline_columns(config: Config, names: Sequence[str]) -> list[LogColumn]:
     """What to read from a log for the baselines that a user names. A feature is read anyway."""
     return [

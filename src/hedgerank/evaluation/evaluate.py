@@ -1,20 +1,26 @@
 """What `evaluate` shows: the tasks, baselines, signals and policies, on a log not yet learned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hedgerank.core.results import Report, Section
 from hedgerank.decisions.lessons import lessons
 from hedgerank.decisions.segments import is_decision_log
-from hedgerank.evaluation.baselines import Contrast, baseline_columns, baseline_section, contrasts
-from hedgerank.evaluation.held_out import HeldOut, score_held_out
+from hedgerank.evaluation.baselines import (
+    Contrast,
+    baseline_columns,
+    baseline_names,
+    baseline_section,
+    contrasts,
+)
+from hedgerank.evaluation.held_out import score_held_out
 from hedgerank.evaluation.ordering import LogGroups, TaskOrdering
 from hedgerank.evaluation.overview import learning
 from hedgerank.evaluation.policies.compare import compare_policies
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.tasks import TaskMetrics
 from hedgerank.evaluation.verdict import verdict_of
-from hedgerank.features.reading import names
+from hedgerank.features.reading import RowSource, names
 from hedgerank.io.sources import listed
 from hedgerank.scoring.scorer import Scorer
 
@@ -31,22 +37,38 @@ def evaluate(
         baselines: Columns or expressions by which the rows could be ordered instead.
         threads: How many threads score.
     """
-    config, named = scorer.config, listed(data)
-    baselines = [baselines] if isinstance(baselines, str) else list(dict.fromkeys(baselines))
+    named, baselines = listed(data), baseline_names(baselines)
     policies = compare_policies(scorer, data, plan, threads) if plan else {}
-    with lessons(config, data, saved=scorer.snapshot.arrays) as given:
+    with lessons(scorer.config, data, saved=scorer.snapshot.arrays) as given:
         given.require_rows()
-        more = baseline_columns(config, baselines)
-        log = score_held_out(scorer, given.log, threads, more, features=baselines)
-    where = ", ".join(map(str, named)) if all(map(is_decision_log, named)) else names(given.log)
-    return report_on(log, f"Model {scorer.snapshot.version} on {where}", baselines, policies)
+        where = ", ".join(map(str, named)) if all(map(is_decision_log, named)) else names(given.log)
+        return report_on(scorer, given.log, where, baselines, threads, policies=policies)
 
 
 def report_on(
-    log: HeldOut, title: str, baselines: Sequence[str], policies: dict[str, Section]
+    scorer: Scorer,
+    sources: Sequence[RowSource],
+    where: str,
+    baselines: Sequence[str],
+    threads: int,
+    *,
+    policies: Mapping[str, Section] | None = None,
+    checked: bool = True,
 ) -> Report:
-    """The verdict on a scored log, and then the sections on policies, tasks and signals."""
-    sections, found = dict(policies), list[Contrast]()
+    """The verdict on a log, and then the sections on policies, baselines, tasks and signals.
+
+    Args:
+        scorer: The model.
+        sources: The log.
+        where: What the title calls the log.
+        baselines: Columns or expressions by which the rows could be ordered instead.
+        threads: How many threads score.
+        policies: The sections that compare policies, if any.
+        checked: False if the caller has itself kept these rows from the model.
+    """
+    more = baseline_columns(scorer.config, baselines)
+    log = score_held_out(scorer, sources, threads, more, features=baselines, checked=checked)
+    sections, found = dict(policies or {}), list[Contrast]()
     if log.config.tasks:
         groups = LogGroups(log)
         tasks = TaskMetrics(log, groups)
@@ -59,4 +81,6 @@ def report_on(
         sections |= {"tasks": tasks.section(), "learning": learning(log.scorer)}
     for name, signal in log.config.signals.items():
         sections[name] = signal.module("checks").evaluate(name, log)
-    return Report(title, sections, verdict_of(found, sections))
+    return Report(
+        f"Model {scorer.snapshot.version} on {where}", sections, verdict_of(found, sections)
+    )

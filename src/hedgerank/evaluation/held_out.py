@@ -1,83 +1,31 @@
-"""A log that the model has not learned, scored."""
+"""A log that the model has not learned, scored as a server would have scored it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 
 from hedgerank.config import Config
 from hedgerank.config.signal import LogColumn
 from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.batches import Batch
 from hedgerank.core.columnar import Columnar
-from hedgerank.core.errors import DataError
 from hedgerank.core.parallel import mapped
-from hedgerank.core.periods import days_of
 from hedgerank.core.rows import LoggedRows
+from hedgerank.evaluation.runs import in_whole_runs
 from hedgerank.evaluation.sampling import UserSample
-from hedgerank.features.reading import RowSource, names, rows_of
-from hedgerank.features.strangers import UnseenIdCount, unseen_ids
-from hedgerank.scoring.scorer import Scored, Scorer
-from hedgerank.training.learned_rows import LearnedRowsCheck
+from hedgerank.evaluation.unlearned import UnlearnedRows
+from hedgerank.features.reading import RowSource
+from hedgerank.features.strangers import unseen_ids
+from hedgerank.scoring.replay import Replay
+from hedgerank.scoring.scorer import Scorer
 
 WINDOW = 30 * 60_000  # milliseconds; ordering AUC compares a user's rows within one window
 
-
-class UnlearnedRows:
-    """The rows of a log, chunk by chunk. After the last, it refuses any that the model has learned.
-
-    Args:
-        scorer: The model.
-        sources: The log.
-        more: Columns to read besides those that the config names.
-        checked: False if the caller has itself kept these rows from the model.
-    """
-
-    def __init__(
-        self,
-        scorer: Scorer,
-        sources: Sequence[RowSource],
-        more: Sequence[LogColumn] = (),
-        *,
-        checked: bool = True,
-    ) -> None:
-        self._scorer, self._sources, self._checked = scorer, sources, checked
-        self._reader = copy(scorer.encoder.parser)
-        self._reader.outcomes = [*self._reader.outcomes, *more]
-        self.warnings: list[str] = []  # complete once all rows have been read
-
-    def __iter__(self) -> Iterator[LoggedRows]:
-        scorer, sources = self._scorer, self._sources
-        check = LearnedRowsCheck(self._reader, scorer.snapshot.arrays, sources)
-        unseen_ids, is_empty = UnseenIdCount(scorer.encoder), True
-        for source, rows in rows_of(sources, lambda each: each.logged(self._reader), "Scoring"):
-            if self._checked:
-                check.add(source, rows)
-            unseen_ids.add(rows)
-            is_empty = False
-            yield rows
-        if is_empty:
-            raise DataError(f"{names(sources)} has no rows to evaluate on.")
-        check.refuse_learned()
-        self.warnings = [*unseen_ids.notes(), *(self._doubts(check) if self._checked else ())]
-
-    def _doubts(self, check: LearnedRowsCheck) -> Iterator[str]:
-        """Why the rows may flatter the model, though it has learned none of them."""
-        log, sizes = self._scorer.config.log, check.rows_by_period()
-        today = self._scorer.encoder.notes.get("today", -np.inf)
-        late = sum(
-            rows
-            for period, rows in sizes.items()
-            if check.was_learned(period) or days_of(period, log.period)[1] < today
-        )
-        if not log.time:
-            yield "With no time column, learned rows that look like others go unnoticed."
-        elif late:
-            yield (
-                f"{late:,} of {sizes.total():,} rows lie in or before periods that the model has "
-                "learned, so they are easier than the future."
-            )
+_REPLAYED = 65_536  # rows that are replayed at a time
+_BLOCK = 8192  # rows that are scored at a time, so that the work stays in the cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,33 +77,67 @@ def score_held_out(
     features: Iterable[str] = (),
     checked: bool = True,
 ) -> HeldOut:
-    """Score a log, keeping these `features`. `UnlearnedRows` explains the other arguments."""
-    config = scorer.config
+    """Score a log. A live model learns each outcome on the way, when it would have been known.
+
+    Args:
+        scorer: The model, which stays as it is.
+        sources: The log.
+        threads: How many threads score.
+        more: Columns to read besides those that the config names.
+        features: Those to keep, besides the ids and what the signals examine.
+        checked: False if the caller has itself kept these rows from the model.
+    """
+    config, sample = scorer.config, UserSample[ScoredLog]()
     examined = (name for signal in config.signals.values() for name in signal.examines(config))
     kept = {*config.log.ids.values(), *examined, *features}
-    log, sample = UnlearnedRows(scorer, sources, more, checked=checked), UserSample[ScoredLog]()
-    for part in mapped(lambda rows: _frozen(scorer, rows), log, threads):
+    log = UnlearnedRows(scorer, sources, more, checked=checked)
+    blocks = _replayed(scorer, log) if config.live else _blocks(scorer, log)
+    for part in mapped(partial(_scored, scorer), blocks, threads):
         wanted = {name: column for name, column in part.rows.features.items() if name in kept}
         part = replace(part, rows=replace(part.rows, features=wanted))
         sample.add(part, wanted.get(config.log.user or ""))
     return HeldOut(**vars(sample.table()), scorer=scorer, read=sample.read, warnings=log.warnings)
 
 
-def _frozen(scorer: Scorer, rows: LoggedRows) -> ScoredLog:
-    part = _described(scorer, scorer.score(rows))
-    if rows.position is None:
-        return part
-    return replace(part, ranking=_tasks(scorer, scorer.score(replace(part.rows, position=None))))
+@dataclass(frozen=True, kw_only=True)
+class _Block(Columnar):
+    """Complete rows; for a live model, with what the replay of the log read for them."""
+
+    rows: LoggedRows
+    live: Batch | None = None
+    at_window_start: Batch | None = None
 
 
-def _described(scorer: Scorer, scored: Scored[LoggedRows]) -> ScoredLog:
+def _blocks(scorer: Scorer, log: Iterable[LoggedRows]) -> Iterator[_Block]:
+    for rows in log:
+        yield from _Block(rows=scorer.encoder.complete(rows)).blocks(_BLOCK)
+
+
+def _replayed(scorer: Scorer, log: Iterable[LoggedRows]) -> Iterator[_Block]:
+    """The log in the order of time, read once as of each row and once as of its window's start."""
+    to_each_row, to_each_window = Replay(scorer), Replay(scorer)
+    for rows in map(scorer.encoder.complete, in_whole_runs(log, attrgetter("time"), _REPLAYED)):
+        assert rows.time is not None
+        starts = rows.time // WINDOW * WINDOW
+        live, at_start = to_each_row.encode(rows), to_each_window.encode(rows, starts)
+        yield from _Block(rows=rows, live=live, at_window_start=at_start).blocks(_BLOCK)
+
+
+def _scored(scorer: Scorer, block: _Block) -> ScoredLog:
+    config, rows = scorer.config, block.rows
+
+    def without_position(batch: Batch) -> Columns:
+        columns = scorer.columns_of(rows, replace(batch, position=np.zeros_like(batch.position)))
+        return {task: columns[task] for task in config.tasks}
+
+    frozen = scorer.encoder.encode(rows)
+    served = block.live or frozen
     return ScoredLog(
-        rows=scored.rows,
-        columns=scored.columns,
-        unseen=unseen_ids(scorer.encoder, scored.rows),
-        popularity={},
+        rows=rows,
+        columns=scorer.columns_of(rows, served),
+        unseen=unseen_ids(scorer.encoder, rows),
+        popularity=scorer.item_rates(rows) if config.log.item else {},
+        ranking={} if rows.position is None else without_position(served),
+        at_window_start=without_position(block.at_window_start) if block.at_window_start else {},
+        frozen=without_position(frozen) if block.live else {},
     )
-
-
-def _tasks(scorer: Scorer, scored: Scored[LoggedRows]) -> Columns:
-    return {name: scored.columns[name] for name in scorer.config.tasks}

@@ -14,7 +14,7 @@ MOST_ROWS = 500
 
 
 def write_page(report: Report, path: str | os.PathLike[str]) -> None:
-    """Save the report: every finding first, then each section's charts and tables."""
+    """Save the report: its verdict, or else every finding, and then each section."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hedgerank.report", "."),
         autoescape=True,

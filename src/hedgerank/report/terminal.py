@@ -1,4 +1,4 @@
-"""A report in the terminal: findings first, then the tables that are short enough to read."""
+"""A report in the terminal: the verdict, then findings and the tables that are short enough."""
 
 from collections.abc import Iterator
 
@@ -6,29 +6,59 @@ import polars as pl
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hedgerank.core.results import Report
+from hedgerank.core.results import Report, Verdict
 from hedgerank.report.cells import DisplayColumn, columns_of, heading, printable
 
 MOST_ROWS = 60
 WIDEST_TEXT = 24
 GAP = 2
+_STYLES: dict[str | None, str] = {"better": "green", "worse": "red"}
 
 
 def show(report: Report, console: Console | None = None) -> None:
-    """Print each section's findings and tables. Users' text is never read as markup."""
+    """Print the verdict, and then each section. Users' text is never read as markup."""
     console = console or Console()
     console.print(Text(printable(report.title), style="bold"))
+    if report.verdict:
+        show_verdict(report.verdict, console)
     for section in report.sections.values():
+        findings = report.other_findings(section)
+        if not findings and not section.tables:
+            continue
         console.print()
         console.rule(Text(printable(section.title), style="bold cyan"), align="left", style="dim")
-        if section.findings:
-            console.print(_bullets("•", section.findings))
+        if findings:
+            console.print(_bullets("•", findings))
         for name, table in section.tables.items():
             if name not in section.details and not table.is_empty():
                 _show_table(name, table, console)
+
+
+def show_verdict(verdict: Verdict, console: Console | None = None) -> None:
+    """Print the answer, its figures against their baselines, and what needs attention."""
+    console = console or Console()
+    console.print()
+    console.print(Text(printable(verdict.summary), style="bold"))
+    if verdict.figures:
+        grid = Table.grid(padding=(0, GAP))
+        for justify in ("left", "right", "left"):
+            grid.add_column(justify=justify, overflow="fold")
+        for figure in verdict.figures:
+            grid.add_row(
+                Text(printable(figure.label)),
+                Text(figure.value, style="bold"),
+                Text(printable(figure.against), style=_STYLES.get(figure.outcome, "")),
+            )
+        console.print()
+        console.print(Padding.indent(grid, GAP))
+    if verdict.warnings:
+        console.print()
+        console.print(Text("Needs attention", style="bold yellow"))
+        console.print(_bullets("!", verdict.warnings))
 
 
 def _bullets(mark: str, sentences: list[str], style: str = "") -> Table:

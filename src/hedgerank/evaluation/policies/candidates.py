@@ -12,11 +12,11 @@ from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.core.keys import MISSING, Keys, combine, mix, uniform
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.segments import is_decision_log
-from hedgerank.evaluation.held_out import UnlearnedRows
 from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequests, Outcomes
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.policies.served import served_requests
 from hedgerank.evaluation.sampling import UserSample
+from hedgerank.evaluation.unlearned import UnlearnedRows
 from hedgerank.features.fields import read_fields, require_fields
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import TableRows, chunks_of, names, open_log, open_rows

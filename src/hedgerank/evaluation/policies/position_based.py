@@ -22,7 +22,8 @@ from hedgerank.core.errors import RefusedError
 from hedgerank.core.links import Kind
 from hedgerank.evaluation.intervals import Estimate, clustered_interval, note_on_few, ratio_of_sums
 from hedgerank.evaluation.off_policy import FEWEST_UNITS, require_cover
-from hedgerank.evaluation.policies.reranking import Placement, Places, run_numbers
+from hedgerank.evaluation.policies.reranking import Placement, Places
+from hedgerank.evaluation.runs import run_numbers
 
 REORDERED_ONLY = (
     "With no propensities and candidates, policies are judged by the labels of the rows that they "

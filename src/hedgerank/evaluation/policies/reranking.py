@@ -6,18 +6,17 @@ the logged `Places` and the policy's `Placement`, which says what it would have 
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.columnar import Columnar
 from hedgerank.core.errors import DataError, RefusedError
-from hedgerank.core.keys import Keys, combine
+from hedgerank.core.keys import combine
 from hedgerank.core.parallel import mapped
 from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequests, Outcomes
+from hedgerank.evaluation.runs import in_whole_runs, run_numbers
 from hedgerank.evaluation.sampling import UserSample
-from hedgerank.io.spool import grouped
 from hedgerank.policy.candidates import places_in_runs
 from hedgerank.policy.policy import Ranking
 from hedgerank.scoring.ranking import Decider
@@ -161,15 +160,10 @@ class Reranker:
                 self._sampled = [
                     f"A sample by user: {sample.kept:,} of {sample.read:,} candidates."
                 ]
-        for some in grouped(scored, lambda some: some.outcomes.request):
-            order = np.argsort(some.outcomes.request, kind="stable")
-            keys = some.outcomes.request[order]
-            starts = np.unique(keys.searchsorted(keys[::_BLOCK_ROWS])).tolist()
-            for start, end in pairwise([*starts, len(keys)]):
-                part = some.take(order[start:end])
-                block = RequestBlock(part, self._requests, self._top)
-                self._count(block, part.outcomes)
-                yield block
+        for part in in_whole_runs(scored, lambda some: some.outcomes.request, _BLOCK_ROWS):
+            block = RequestBlock(part, self._requests, self._top)
+            self._count(block, part.outcomes)
+            yield block
         if not self.ranked:
             raise DataError("No candidate is for a logged request. Check their request ids.")
 
@@ -223,11 +217,6 @@ class Reranker:
         if outcomes.propensity is not None:
             pairs = np.sort(combine(outcomes.request, outcomes.item))
             self._repeats += int((np.diff(pairs) == 0).sum())
-
-
-def run_numbers(keys: Keys) -> Array:
-    """0, 1, 2, … for the runs of equal keys."""
-    return np.cumsum(np.diff(keys, prepend=keys[:1]) != 0)
 
 
 def _finite(column: Array) -> Array:
