@@ -339,18 +339,16 @@ def _learn(
     wait_minutes: float | None = None,
 ) -> tuple[Snapshot, Learned]:
     """Learn from a log that may be, or include, the server's."""
-    from hedgerank.decisions.lessons import lessons
+    from hedgerank.decisions.row_sources import OpenedLogs
     from hedgerank.training.trainer import learn
 
     saved = before.arrays if before else None
-    with lessons(config, log, candidates, saved=saved, wait=wait_minutes) as given:
-        if not before:
-            given.require_rows()
-        read = replace(
-            request, log=given.log, candidates=given.candidates, bookmarks=given.bookmarks
-        )
-        snapshot, learned = learn(config, before, read)
-    return snapshot, replace(learned, notes=[*given.notes, *learned.notes])
+    given = OpenedLogs(
+        config, log, candidates, saved=saved, updating=bool(before), wait_minutes=wait_minutes
+    )
+    read = replace(request, log=given.log, candidates=given.candidates, bookmarks=given.bookmarks)
+    snapshot, learned = learn(config, before, read)
+    return snapshot, replace(learned, notes=[*given.notes(), *learned.notes])
 
 
 def _spared(sources: list[Source], out: Place | None) -> list[Source]:

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 import hedgerank
 from benchmarks.off_policy import OTHER
 from hedgerank.core.errors import DataError, RefusedError
-from hedgerank.decisions.journal import prepare
+from hedgerank.decisions.folder_access import prepare
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
 

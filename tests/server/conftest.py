@@ -16,7 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
 
 import hedgerank
-from hedgerank.decisions.journal import prepare
+from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.decisions.folder_access import prepare
+from hedgerank.decisions.row_sources import OpenedLogs
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
 from hedgerank.server.watcher import read_policy_file
@@ -82,11 +84,34 @@ class Site:
         )
         client = self._stack.enter_context(TestClient(worker.app))
         client.look = lambda: [worker.watcher.look() for _ in range(2)]
+        client.tidy = worker.tidy
         return client
 
     def stop(self):
         """Stop the workers, which write what they have queued."""
         self._stack.close()
+
+    def unlearned(self, *logs):
+        """The rows, corrections and candidates that an update would be given, and its notes."""
+        model = hedgerank.load(self.model)
+        saved, parser = model.scorer.snapshot.arrays, model.scorer.encoder.parser
+        given = OpenedLogs(model.config, [self.log, *logs], saved=saved, updating=True)
+        (source,) = given.log
+        chunks, candidates = list(source.logged(parser)), list(source.candidates(parser))
+        rows, corrections = ([c for c in chunks if bool(c.learned_labels) == k] for k in (0, 1))
+        return SimpleNamespace(
+            rows=LoggedRows.concat(rows) if rows else None,
+            corrections=LoggedRows.concat(corrections) if corrections else None,
+            candidates=Rows.concat(candidates) if candidates else None,
+            notes=" ".join(given.notes()),
+        )
+
+    def update(self, **options):
+        """Learn the log, and save the result."""
+        model = hedgerank.load(self.model)
+        learned = model.update(self.log, threads=1, **options)
+        model.save(self.model)
+        return learned
 
     def _tick(self):
         self.now += 0.001
@@ -143,6 +168,20 @@ def metric():
         )
 
     return read
+
+
+@pytest.fixture
+def tell():
+    """Reports the first items of an answer as seen, and every second one as clicked."""
+
+    def post(client, answer, seen=2, **fields):
+        items = [
+            {"item": each["item"], "is_click": place % 2} | fields
+            for place, each in enumerate(answer["items"][:seen])
+        ]
+        return client.post("/feedback", json={"id": answer["id"], "items": items})
+
+    return post
 
 
 @pytest.fixture

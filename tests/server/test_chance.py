@@ -4,9 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-import hedgerank
+from hedgerank.core.keys import keys_of_values
 from hedgerank.decisions import read_decisions
-from hedgerank.decisions.lessons import lessons
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.withholding import Flips
 
@@ -42,18 +41,25 @@ def test_a_pages_reward_credits_each_flipped_decision_whether_or_not_it_was_seen
         page = {"viewed": 1 + 2 * ("deals" in shown) - ("videos" in shown)}
         client.post("/feedback", json={"id": answer["id"], "page": page})
     shop.stop()
-    model = hedgerank.load(shop.model)
-    with lessons(model.config, shop.log) as given:
-        rows = pl.read_parquet([each.name for each in given.log])
-    a, e, y = pl.col("@shown."), pl.col("@propensity."), pl.col("@rewards.viewed")
+    logged = shop.unlearned().rows
+    widgets = dict(zip(keys_of_values(WIDGETS).tolist(), WIDGETS, strict=True))
+    rows = pl.DataFrame(
+        {
+            "widget": [widgets[key] for key in logged.features["widget"].tolist()],
+            "shown": logged.trial.shown,
+            "propensity": logged.trial.propensity,
+            "viewed": logged.trial.rewards["viewed"],
+        }
+    )
+    a, e, y = pl.col("shown"), pl.col("propensity"), pl.col("viewed")
     psi = (a - e) * (y - y.mean()) / (e * (1 - e))
     found = rows.group_by("widget").agg(pl.len(), psi.mean().alias("uplift"), a.mean(), e.mean())
-    assert (found["len"].to_list(), rows["@seen"].sum()) == ([400] * 4, 0)
-    np.testing.assert_allclose(found["@shown."], found["@propensity."], atol=0.12)
+    assert (found["len"].to_list(), logged.impression.sum()) == ([400] * 4, 0)
+    np.testing.assert_allclose(found["shown"], found["propensity"], atol=0.12)
     truth = [{"deals": 2, "videos": -1}.get(widget, 0) for widget in found["widget"]]
     assert any(truth)
     np.testing.assert_allclose(found["uplift"], truth, atol=0.55)
-    assert model.update(shop.log, force=True, threads=1).rows == 1600  # though none has a label
+    assert shop.update(force=True).rows == 1600  # though none has a label
 
 
 def test_a_shuffled_or_repeated_request_is_no_evidence_for_uplift(shop):
@@ -64,9 +70,9 @@ def test_a_shuffled_or_repeated_request_is_no_evidence_for_uplift(shop):
             client.post("/rank", json=body | {"id": name})
         seen = [{"item": widget, "is_click": 0} for widget in WIDGETS]
         client.post("/feedback", json={"id": name, "items": seen, "page": {"viewed": 1}})
-    with lessons(hedgerank.load(shop.model).config, shop.log) as given:
-        rows = pl.read_parquet([each.name for each in given.log])
-    assert rows.drop_nans("@rewards.viewed")["@request"].to_list() == ["fair"] * 6
+    rows = shop.unlearned().rows
+    evidence = ~np.isnan(rows.trial.rewards["viewed"])
+    assert rows.request_id[evidence].tolist() == keys_of_values(["fair"] * 6).tolist()
 
 
 def test_with_no_log_nothing_is_left_to_chance(shop, search):

@@ -16,7 +16,7 @@ import hedgerank
 from hedgerank.core.errors import ModelError
 from hedgerank.scoring.snapshot import FORMAT
 
-RELEASED = sorted((Path(__file__).parent / "released").iterdir())
+RELEASED = sorted((Path(__file__).parent / "released").glob("format-*"))
 
 
 def test_there_is_a_released_model_of_the_current_format():

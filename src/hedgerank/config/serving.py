@@ -26,7 +26,9 @@ class Serving(Table):
     shuffle: Share = 0.0  # of requests, which are ordered at random
     sample: Share = 0.1  # of all candidates, which are logged even if they are not returned
     also_log: Names = Field(default_factory=list)  # fields of a request that are no features
-    wait_minutes: float = Field(default=60.0, gt=0, le=30 * 24 * 60)  # for a request's feedback
+    wait_minutes: float = Field(default=60.0, gt=0, le=30 * 24 * 60)  # before a request is learned
+    late_days: float = Field(default=7.0, ge=0, le=90)  # for which later feedback corrects it
+    keep_days: PositiveFloat | None = None  # after which learned hours of the log are removed
     max_body_bytes: PositiveInt = 8 << 20
     max_candidates: PositiveInt = 10_000
     max_text: PositiveInt = 10_000  # characters in one value

@@ -31,11 +31,6 @@ class LogColumn:
     outcome: bool = False  # may be missing, and must not be made of features alone
     optional: bool = False  # may be missing
 
-    @property
-    def stated(self) -> str:
-        """The name under which the server's log states this column's values."""
-        return f"@{self.target}.{self.name}"
-
 
 class SignalSection(Table):
     """The config of one signal. Its code is in two packages that have the name in `package`.

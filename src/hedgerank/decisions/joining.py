@@ -1,198 +1,222 @@
-"""Requests with their feedback, an hour of the log at a time.
+"""The one join of requests with their feedback, over the part of a log that is new to a model.
 
-Feedback belongs to the latest earlier request with its id, if it came within that request's waiting
-time. Once that time is over, what a request teaches no longer depends on when it is read.
+A request is taken once its waiting time is over, with all the feedback that has come. It is taken
+again whenever more feedback has come for it, so that what was learned can be corrected.
 """
 
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
-from hedgerank.core.keys import keys_of_columns
-from hedgerank.decisions.records import Decision, Fields, decode_decision, decode_feedback
-from hedgerank.decisions.segments import (
-    DAMAGED,
-    DECISION,
-    FEEDBACK,
-    HOUR,
-    SECOND,
-    Place,
-    Segment,
-    segments_of,
+from hedgerank.decisions.attribution import (
+    CLOCK_ERROR,
+    NO_ID,
+    attributed,
+    entries_of,
+    first_deliveries,
 )
+from hedgerank.decisions.bookmarks import Bookmarks
+from hedgerank.decisions.framing import HOUR, SECOND, RecordKind
+from hedgerank.decisions.joined import Joined
+from hedgerank.decisions.json_columns import JsonTable
+from hedgerank.decisions.loading import in_chunks, load, load_joined
+from hedgerank.decisions.segments import Place, SegmentIndex, segments_of
 
-_IN_FLIGHT = 5 * SECOND  # feedback that came just in time may not be in a file yet
+_SPAN_BYTES = 1 << 30  # of files whose requests are attributed together
+_CACHED_BYTES = 256 << 20  # of indexes; any further file is scanned each time that it is needed
 _NOTES = {
     "waiting": "Requests still waiting for feedback, left for later",
     "unanswered": "Requests with no feedback, which teach nothing",
-    "unknown": "Feedback skipped, as it is for an unknown request or came after the waiting time",
+    "unknown": "Feedback skipped, as it is for an unknown request or came after `late_days`",
     "duplicate": "Duplicate feedback, counted once",
     "stray": "Reported items skipped, as the request did not return them",
+    "retried": "Retried events, counted once",
     "damaged": "Damaged records skipped",
 }
 
 
-@dataclass(kw_only=True)
-class Joined:
-    """One request. `fields`, the arrays and the keys of `seen` go by its logged candidates."""
+class LogJoin:
+    """A log as it is at this moment. It can be read any number of times, with the same result.
 
-    decision: Decision
-    time: int  # in milliseconds
-    fields: list[Fields]
-    choices: Columns
-    answered: bool
-    repeated: bool  # an earlier request had its id, so the client may have shown that answer
-    seen: dict[int, Fields] = field(default_factory=dict)
-    page: Fields = field(default_factory=dict)
+    Args:
+        folders: Several are one log, as feedback may reach another machine than its request did.
+        learned: What a model has learned of it already.
+        wait_minutes: Take requests of this age even if their waiting time is not over.
 
-    def item(self, row: int) -> Any:
-        """What the answer called a candidate."""
-        index, column = int(self.choices["index"][row]), self.decision.ids.get("item", "")
-        return self.fields[row].get(column, index)
-
-
-class Reading:
-    """One pass over the part of a log that lies beyond some bookmarks.
-
-    Several folders are one log, as feedback may reach another machine than its request did.
-    `bookmarks` gives for each file's key the offset up to which it was read, and is moved on.
-    `wait_minutes` takes requests of that age even if their waiting time is not over.
+    Attributes:
+        bookmarks: What a model has learned once it has learned all that this gives.
+        skipped: What was left out, by cause. It is complete after the first pass.
+        progress: The share of the present pass that is done.
+        newest: The time of the newest request that is taken for the first time, in milliseconds.
     """
 
     def __init__(
         self,
         folders: Place | Sequence[Place],
-        bookmarks: dict[int, int] | None = None,
+        learned: Bookmarks | None = None,
         *,
         wait_minutes: float | None = None,
     ) -> None:
         if wait_minutes is not None and not 0 <= wait_minutes < 1e9:
             raise ConfigError(f"The wait must be 0 minutes or more, not {wait_minutes}.")
-        self.bookmarks = {} if bookmarks is None else bookmarks
-        self.tally: Counter[str] = Counter()
-        listed = [folders] if isinstance(folders, str | os.PathLike) else folders
-        self._segments, self._now = segments_of(listed), int(time.time() * SECOND)
+        self._segments = segments_of(
+            [folders] if isinstance(folders, str | os.PathLike) else folders
+        )
+        self._sizes = [segment.size() for segment in self._segments]
+        self._learned = learned = learned or Bookmarks()
+        self.bookmarks = replace(
+            learned, requests=dict(learned.requests), feedback=dict(learned.feedback)
+        )
+        self.skipped, self.progress = Counter[str](), 0.0
+        self.newest: int | None = None
+        self._now = int(time.time() * SECOND)
         self._wait = None if wait_minutes is None else int(wait_minutes * 60 * SECOND)
-        self._indexes: dict[int, pl.DataFrame] = {}  # of the segments around the hour being read
+        self._indexes: dict[int, SegmentIndex] = {}
+        self._room, self._counted = _CACHED_BYTES, set[str]()
+        self._reach = CLOCK_ERROR  # how far apart a request and its feedback may be
+        news = {n: keys for n in range(len(self._segments)) if len(keys := self._advance(n))}
+        self._new_keys = np.sort(np.concatenate([np.zeros(0, np.int64), *news.values()]))
+        self._new_hours = [self._segments[number].hour for number in news]
 
     def notes(self) -> list[str]:
-        """What the pass left out, for people to read."""
-        return [f"{text}: {self.tally[key]:,}." for key, text in _NOTES.items() if self.tally[key]]
+        """What was left out, for people to read."""
+        return [f"{text}: {n:,}." for key, text in _NOTES.items() if (n := self.skipped[key])]
 
-    def requests(self, *, unanswered: bool) -> Iterator[Joined]:
-        """The requests whose waiting time is over; those with no feedback only if asked for."""
-        for hour, numbered in groupby(enumerate(self._segments), lambda each: each[1].hour):
-            due = pl.concat(_frame(self._due(segment), number) for number, segment in numbered)
-            if due.is_empty():
-                continue
-            for number, start, end, when, repeated, places in self._join(hour, due).iter_rows():
-                bodies = [self._payload(*place.values()) for place in places or ()]
-                self.tally["unanswered"] += not bodies
-                if (bodies or unanswered) and (payload := self._payload(number, start, end)):
-                    decision = decode_decision(payload)
-                    joined = Joined(
-                        decision=decision,
-                        time=when // 1000,
-                        fields=decision.fields(),
-                        choices=decision.choices.columns(),
-                        answered=bool(bodies),
-                        repeated=repeated,
-                    )
-                    self._merge(joined, [body for body in bodies if body])
+    def chunks(self, *, unanswered: bool = False, feedback: bool = True) -> Iterator[Joined]:
+        """The requests that are due or have new feedback, roughly in the order of their times.
+
+        Args:
+            unanswered: Also give those that have no feedback.
+            feedback: Read what the feedback says, and not only whether there is any.
+        """
+        skipped = self._counter("requests") if feedback else Counter()
+        for span, entries in self._spans():
+            requests, calls = attributed(entries)
+            own = pl.col("segment").is_between(span[0], span[-1])
+            request_unknown = pl.col("request").is_null()
+            skipped["unknown"] += len(calls.filter(own, ~pl.col("learned"), request_unknown))
+            calls = _with_requests_learned(calls, requests)
+            requests = _with_answers(requests.filter(own, "due"), calls)
+            requests = requests.filter(~pl.col("learned") | pl.col("has_news"))
+            skipped["unanswered"] += int((~requests["answered"]).sum())
+            requests = requests if unanswered else requests.filter("answered")
+            calls, done = calls if feedback else calls.clear(), 0
+            for part in in_chunks(requests):
+                joined, done = load_joined(self._segments, part, calls, skipped), done + len(part)
+                self.progress = (span[0] + len(span) * done / len(requests)) / len(self._segments)
+                if joined:
                     yield joined
 
-    def _due(self, segment: Segment) -> Array:
-        """A file's unread records, up to the first request that is still waiting."""
-        index = segment.index(self.bookmarks.get(segment.key, 0))
-        wait = index["wait"] + _IN_FLIGHT
-        wait = wait if self._wait is None else np.minimum(wait, self._wait)
-        waiting = (index["kind"] == DECISION) & (index["time"] + wait > self._now)
-        end = int(waiting.argmax()) if waiting.any() else len(index)
-        self.tally["waiting"] += int((index["kind"][end:] == DECISION).sum())
-        self.tally["damaged"] += int((index["kind"][:end] == DAMAGED).sum())
-        if end:
-            self.bookmarks[segment.key] = int(index["end"][end - 1])
-        return index[:end]
+    def events(self) -> Iterator[tuple[JsonTable, Array, Array]]:
+        """The new events: the table that holds some, their rows in it, and their times in ms."""
+        skipped = self._counter("events")
+        for span, entries in self._spans():
+            new = pl.col("segment").is_between(span[0], span[-1]) & ~pl.col("learned")
+            events = first_deliveries(entries).filter(new)
+            skipped["retried"] += len(entries.filter(new, kind=RecordKind.EVENTS)) - len(events)
+            for part in in_chunks(events):
+                batches, found = load(self._segments, part, RecordKind.EVENTS, skipped)
+                if batches:
+                    times = found["time"].to_numpy() // 1000
+                    yield JsonTable(batches), found["slot"].to_numpy(), times
 
-    def _join(self, hour: int, due: pl.DataFrame) -> pl.DataFrame:
-        """The due requests, each with the places of its feedback."""
-        reach = -(-int(due["wait"].to_numpy().max()) // HOUR)
-        self._indexes = {
-            number: self._indexes[number]
-            if number in self._indexes
-            else _frame(segment.index(), number)
-            for number, segment in enumerate(self._segments)
-            if abs(segment.hour - hour) <= reach
-        }
-        place, when, kind = ["segment", "start"], pl.col("time"), pl.col("kind")
-        near = (
-            pl.concat([due, *(i.join(due, "key", how="semi") for i in self._indexes.values())])
-            .unique(place)
-            .sort("key", "time", "kind", *place)
-        )
+    def _counter(self, kind_of_pass: str) -> Counter[str]:
+        """Only the first pass of each kind counts what it skips."""
+        first = kind_of_pass not in self._counted
+        self._counted.add(kind_of_pass)
+        return self.skipped if first else Counter()
 
-        def of_request(name: str) -> pl.Expr:
-            """For each record, the value that the latest request before it had."""
-            return pl.when(kind == DECISION).then(name).forward_fill().shift()
+    def _index(self, number: int) -> SegmentIndex:
+        if not (index := self._indexes.get(number)):
+            index = self._segments[number].index(0, self._sizes[number])
+            if (size := 2 * index.records.nbytes + index.stamps.nbytes) <= self._room:
+                self._indexes[number], self._room = index, self._room - size
+        return index
 
-        in_time = (of_request("key") == pl.col("key")) & (
-            when - of_request("time") <= of_request("wait")
-        )
-        near = near.with_columns(
-            follows=in_time.fill_null(False),
-            of_segment=of_request("segment"),
-            of_start=of_request("start"),
-        )
-        feedback = (
-            near.filter(kind == FEEDBACK, "follows")
-            .group_by(segment="of_segment", start="of_start")
-            .agg(places=pl.struct(*place, "end"))
-        )
-        near = near.join(due, place, how="semi")
-        self.tally["unknown"] += len(near.filter(kind == FEEDBACK, ~pl.col("follows")))
-        requests = near.filter(kind == DECISION).join(feedback, place, how="left")
-        return requests.sort("time", *place).select(*place, "end", "time", "follows", "places")
+    def _advance(self, number: int) -> Array:
+        """Move a file's bookmarks on, and return the keys of all that is new in it."""
+        segment, old, new = self._segments[number], self._learned, self.bookmarks
+        start = old.learned_up_to(segment.key)
+        index = segment.index(start, self._sizes[number]) if start else self._index(number)
+        if not len(records := index.records):
+            return np.zeros(0, np.int64)
+        unread = records["start"] >= old.feedback.get(segment.key, 0)
+        unlearned = records["start"] >= old.requests.get(segment.key, 0)
+        requests = unlearned & (records["kind"] == RecordKind.DECISIONS)
+        waits = records["wait"] if self._wait is None else np.minimum(records["wait"], self._wait)
+        too_recent = index.stamps["time"] + waits.repeat(records["size"]) > self._now
+        waiting = np.zeros(len(records), bool)
+        waiting[index.records_of(np.flatnonzero(too_recent))] = True
+        held = np.logical_or.accumulate(waiting & requests)  # all from the first that waits
+        self.skipped["waiting"] += int(records["size"][held & requests].sum())
+        self.skipped["damaged"] += int((unread & unlearned & (records["size"] == 0)).sum())
+        for offsets, ends in (
+            (new.requests, records["end"][~held]),
+            (new.feedback, records["end"]),
+        ):
+            offsets[segment.key] = int(ends.max(initial=offsets.get(segment.key, 0)))
+        if len(due := index.stamps_in(requests & ~held)):
+            self.newest = max(self.newest or 0, int(due["time"].max()) // 1000)
+        self._reach = max(self._reach, int(records["limit"].max()))
+        others = unread & np.isin(records["kind"], [RecordKind.FEEDBACK, RecordKind.EVENTS])
+        return index.stamps_in((requests & ~held) | others)["key"]
 
-    def _payload(self, number: int, start: int, end: int) -> bytes | None:
-        payload = self._segments[number].payload(start, end)
-        self.tally["damaged"] += payload is None
-        return payload
-
-    def _merge(self, joined: Joined, bodies: Sequence[bytes]) -> None:
-        """Later feedback adds to earlier feedback, and overrides it field by field."""
-        distinct = dict.fromkeys(bodies)
-        self.tally["duplicate"] += len(bodies) - len(distinct)
-        reports = []
-        for feedback in map(decode_feedback, distinct):
-            reports += feedback.items
-            joined.page |= feedback.page
-        if not reports:
+    def _spans(self) -> Iterator[tuple[range, pl.DataFrame]]:
+        """Runs of files, each with all entries of the log that share a key with its news."""
+        if not self._new_hours:
             return
-        places = joined.choices["returned_at"]
-        returned = np.argsort(places)[: np.count_nonzero(places >= 0)].tolist()
-        given, reported = keys_of_columns(
-            [[joined.item(row) for row in returned], [report.pop("item") for report in reports]]
-        )
-        rows = defaultdict(list)
-        for key, row in zip(given.tolist(), returned, strict=True):
-            rows[key].append(row)
-        for key, report in zip(reported.tolist(), reports, strict=True):
-            if same := rows.get(key):  # an item that was returned twice goes by its position
-                row = next((r for r in same if places[r] == report.get("position")), same[0])
-                joined.seen.setdefault(row, {}).update(report)
-            else:
-                self.tally["stray"] += 1
+        hours, reach = np.array([each.hour for each in self._segments]), self._reach // HOUR + 1
+
+        def within_reach(first_hour: int, last_hour: int) -> range:
+            return range(*np.searchsorted(hours, [first_hour - reach, last_hour + reach + 1]))
+
+        files = within_reach(self._new_hours[0], self._new_hours[-1])
+        numbers = np.cumsum(self._sizes[files.start : files.stop]) // _SPAN_BYTES
+        for members in np.split(np.array(files), np.flatnonzero(np.diff(numbers)) + 1):
+            span = range(members[0], members[-1] + 1)
+            keys = np.concatenate([self._index(number).stamps["key"] for number in span])
+            keys = np.sort(keys[_among(keys, self._new_keys)])
+            if len(keys):
+                near = within_reach(hours[span[0]], hours[span[-1]])
+                yield span, pl.concat([self._entries(n, keys, own=n in span) for n in near])
+
+    def _entries(self, number: int, keys: Array, *, own: bool) -> pl.DataFrame:
+        segment, index, old = self._segments[number], self._index(number), self._learned
+        starts, of_requests = index.records["start"], index.records["kind"] == RecordKind.DECISIONS
+        offsets = old.requests.get(segment.key, 0), old.feedback.get(segment.key, 0)
+        flags = {
+            "learned": starts < np.where(of_requests, *offsets),
+            "due": starts < self.bookmarks.requests.get(segment.key, 0),
+            "unmarked": np.full(len(starts), segment.format_1 and segment.key not in old.feedback),
+        }
+        wanted = _among(index.stamps["key"], keys) & (own | (index.stamps["key"] != NO_ID))
+        return entries_of(index, number, np.flatnonzero(wanted), flags)
 
 
-def _frame(index: Array, number: int) -> pl.DataFrame:
-    columns: Mapping[str, Array] = {name: index[name] for name in index.dtype.names or ()}
-    return pl.DataFrame(columns).with_columns(segment=pl.lit(number, pl.Int64))
+def _among(keys: Array, ordered: Array) -> Array:
+    return ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys
+
+
+def _with_requests_learned(calls: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
+    """Feedback was learned only if its request was, and in format 1 whenever its request was."""
+    with_request = requests["learned"].gather(calls["request"]).fill_null(False)
+    return calls.with_columns(learned=(pl.col("learned") | pl.col("unmarked")) & with_request)
+
+
+def _with_answers(requests: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """Whether each request has feedback, has some that was learned, and has some that was not."""
+    answers = calls.group_by("request").agg(
+        answered=pl.len() > 0,
+        was_answered=pl.col("learned").any(),
+        has_news=~pl.col("learned").all(),
+    )
+    return requests.join(answers, on="request", how="left", maintain_order="left").with_columns(
+        pl.col("answered", "was_answered", "has_news").fill_null(False)
+    )

@@ -10,54 +10,63 @@ from concurrent.futures import Future
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
-from hedgerank.decisions.segments import HOUR, MARKER, SUFFIX, Entry, hour_name
-from hedgerank.scoring.snapshot import sync
+from hedgerank.decisions.folder_access import create_segment
+from hedgerank.decisions.segments import OF_WORKER
 
 QUEUE_BYTES = 128 << 20
-_PAUSE = 0.005  # seconds between writes, so that a busy server makes few and large ones
 _REMIND = 60  # seconds between messages about one fault
-_MOST_BUFFERS = 1024  # in one call of writev
 
 logger = logging.getLogger("hedgerank")
 
-Waiting = tuple[Entry, "Future[Path] | None"]
+
+class Appending(NamedTuple):
+    """A record on its way to a file."""
+
+    record: bytes
+    hour: int
+    size: int  # its requests or calls
+    durable: Future[None] | None = None  # told once it is on the disk, or else of the OSError
 
 
-def prepare(folder: Path) -> None:
-    """Make a folder a decision log, if it is not one yet."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / MARKER).exists():
-        (folder / MARKER).write_text('{"format": 1}\n')
+def append(descriptor: int, data: bytes) -> None:
+    """Write all of the data in one call, or raise an OSError."""
+    if os.write(descriptor, data) < len(data):
+        raise OSError("the disk is full")
 
 
 class Journal:
-    """Writes entries in the order given. What cannot be queued or written is lost, loudly."""
+    """Writes one worker's records in the order given. What cannot be written is lost, loudly.
+
+    Args:
+        folder: The log.
+        lost: Is told how many requests or calls were not written, or 0 when writing works again.
+        queue_bytes: How much may wait for the disk.
+    """
 
     def __init__(
         self, folder: Path, *, lost: Callable[[int], None], queue_bytes: int = QUEUE_BYTES
     ) -> None:
-        """`lost` is told how many entries were not written, or 0 when writing works again."""
         self._folder, self._lost, self._room = folder, lost, queue_bytes
-        self._waiting: list[Waiting] = []
+        self._waiting: list[Appending] = []
         self._changed = threading.Condition()
         self._closed = False
-        self._file: BinaryIO | None = None
+        self._file: int | None = None
         self._hour = 0
         self._told: float | None = None  # when the present fault was last reported
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
         self._thread.start()
 
-    def add(self, entry: Entry, written: Future[Path] | None = None) -> None:
-        """Queue an entry. `written` gets its file once the system has it, or else an OSError."""
+    def add(self, appending: Appending) -> None:
+        """Queue a record."""
         with self._changed:
-            if len(entry.payload) <= self._room:
-                self._room -= len(entry.payload)
-                self._waiting.append((entry, written))
+            if len(appending.record) <= self._room:
+                self._room -= len(appending.record)
+                self._waiting.append(appending)
                 self._changed.notify()
                 return
-        self._fail([(entry, written)], OSError("the disk does not keep up"))
+        self._fail([appending], OSError("the disk does not keep up"))
 
     def close(self) -> None:
         """Write what is queued, and stop."""
@@ -74,55 +83,45 @@ class Journal:
                 batch, self._waiting = self._waiting, []
             if not batch:
                 return
-            for hour, some in groupby(batch, lambda each: each[0].time // HOUR):
+            for hour, some in groupby(batch, lambda each: each.hour):
                 self._write(hour, list(some))
             with self._changed:
-                self._room += sum(len(entry.payload) for entry, _ in batch)
-            if not any(written for _, written in batch):
-                time.sleep(_PAUSE)
+                self._room += sum(len(each.record) for each in batch)
 
-    def _write(self, hour: int, batch: list[Waiting]) -> None:
-        buffers = [part for entry, _ in batch for part in (entry.header(), entry.payload)]
-        begun = False
+    def _write(self, hour: int, batch: list[Appending]) -> None:
         try:
             file = self._file_for(hour)
-            for start in range(0, len(buffers), _MOST_BUFFERS):
-                some = buffers[start : start + _MOST_BUFFERS]
-                size, begun = os.writev(file.fileno(), some), True
-                if size < sum(map(len, some)):
-                    raise OSError("the disk is full")
+            # A reader finds its way past a record that was cut short, so the file can go on.
+            append(file, b"".join([each.record for each in batch]))
+            if any(each.durable for each in batch):
+                os.fsync(file)
         except OSError as error:
-            if begun:  # nothing may follow a record that was cut short
-                self._leave_file()
             self._fail(batch, error)
             return
         if self._told is not None:
             self._told = None
             self._lost(0)
             logger.warning("Logging to %s works again.", self._folder)
-        for _, written in batch:
-            if written and written.set_running_or_notify_cancel():
-                written.set_result(Path(file.name))
+        for each in batch:
+            if each.durable and each.durable.set_running_or_notify_cancel():
+                each.durable.set_result(None)
 
-    def _file_for(self, hour: int) -> BinaryIO:
-        if self._file is None or hour != self._hour or not os.fstat(self._file.fileno()).st_nlink:
+    def _file_for(self, hour: int) -> int:
+        if self._file is None or hour != self._hour or not os.fstat(self._file).st_nlink:
             self._leave_file()
-            folder = self._folder / hour_name(hour)
-            folder.mkdir(parents=True, exist_ok=True)
-            self._file = (folder / f"{secrets.token_hex(10)}{SUFFIX}").open("xb", buffering=0)
+            _, self._file = create_segment(self._folder, hour, secrets.token_hex(10) + OF_WORKER)
             self._hour = hour
-            sync(folder)
-            sync(self._folder)
         return self._file
 
     def _leave_file(self) -> None:
-        if self._file:
+        if self._file is not None:
             with suppress(OSError):
-                self._file.close()
+                os.fsync(self._file)  # durable feedback in the next file may need its requests
+            os.close(self._file)
         self._file = None
 
-    def _fail(self, batch: list[Waiting], error: OSError) -> None:
-        self._lost(len(batch))
+    def _fail(self, batch: list[Appending], error: OSError) -> None:
+        self._lost(sum(each.size for each in batch))
         told, now = self._told, time.monotonic()
         if told is None or now - told > _REMIND:
             self._told = now
@@ -132,6 +131,6 @@ class Journal:
                 self._folder,
                 error.strerror or error,
             )
-        for _, written in batch:
-            if written and written.set_running_or_notify_cancel():
-                written.set_exception(error)
+        for each in batch:
+            if each.durable and each.durable.set_running_or_notify_cancel():
+                each.durable.set_exception(error)

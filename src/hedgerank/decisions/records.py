@@ -1,15 +1,13 @@
-"""What the log holds about one request, and about the feedback on it."""
+"""The records of format 1, which held one request or feedback each, and their conversion."""
 
-import json
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from hedgerank.core.arrays import Array, Columns
-
-Fields = dict[str, Any]
+from hedgerank.core.arrays import Columns
+from hedgerank.decisions.json_columns import JsonColumns, packed
+from hedgerank.decisions.payloads import DecisionBatch, FeedbackBatch, NumberColumns
 
 
 class Matrix(msgspec.Struct):
@@ -19,65 +17,60 @@ class Matrix(msgspec.Struct):
     dtype: str
     data: bytes
 
-    @classmethod
-    def of(cls, columns: Mapping[str, Array], dtype: str, which: Array | slice) -> Self:
-        """Some rows of equally long columns."""
-        matrix = np.array([*columns.values()], dtype)
-        return cls(list(columns), dtype, matrix[:, which].tobytes() if columns else b"")
-
     def columns(self) -> Columns:
-        """The columns again."""
+        """The columns, by name."""
         values = np.frombuffer(self.data, self.dtype)
         rows = values.reshape(len(self.names), -1) if self.names else ()
         return dict(zip(self.names, rows, strict=True))
 
 
 class Decision(msgspec.Struct, kw_only=True):
-    """One answer. Each matrix has a row for each logged candidate, in the request's order."""
+    """One answer in format 1. Each matrix has a row for each logged candidate."""
 
     id: str
     arm: str
     model_version: str
     ids: dict[str, str]  # the columns of "user" and "item"
     user: Any
-    context: Fields
+    context: dict[str, Any]
     logged: list[Any]  # those candidates, as the request gave them
     candidates: int  # in the request
     kept: int  # of them, by the policy
     shuffled: bool
-    choices: Matrix  # index, score, returned_at, position_chance, propensity, withheld, sampled
+    choices: Matrix
     signals: Matrix
-    numbers: Matrix  # numbers and times that describe the user or item, given or looked up
-
-    def shared(self) -> Fields:
-        """What the request said of all its candidates."""
-        return self.context | ({self.ids["user"]: self.user} if "user" in self.ids else {})
-
-    def fields(self) -> list[Fields]:
-        """All that the request said of each logged candidate."""
-        shared, item = self.shared(), self.ids.get("item", "")
-        return [shared | (each if isinstance(each, dict) else {item: each}) for each in self.logged]
-
-    def encoded(self) -> bytes:
-        """As MessagePack. That holds no integer beyond 64 bits, so such ids become their digits."""
-        try:
-            return msgspec.msgpack.encode(self)
-        except OverflowError:
-            said = json.dumps({"user": self.user, "context": self.context, "logged": self.logged})
-            fitting = json.loads(said, parse_int=lambda text: text if len(text) > 18 else int(text))
-            return msgspec.msgpack.encode(msgspec.structs.replace(self, **fitting))
+    numbers: Matrix
 
 
-Id = str | int
+_decode_decision = msgspec.msgpack.Decoder(Decision).decode
 
 
-class Feedback(msgspec.Struct):
-    """The body of a call to /feedback, which is logged as it came."""
+def decisions_of_format_1(payload: bytes) -> DecisionBatch:
+    """A `Decision` as a batch of one request."""
+    old = _decode_decision(payload)
+    item, choices = old.ids.get("item", ""), old.choices.columns()
+    given = [each if isinstance(each, dict) else {item: each} for each in old.logged]
+    places = zip(given, choices["index"].astype(int).tolist(), strict=True)
+    user = {old.ids["user"]: old.user} if "user" in old.ids else {}
+    return DecisionBatch(
+        model_version=old.model_version,
+        ids=[old.id],
+        arms=[old.arm],
+        users=packed([old.user]),
+        activity=[None],
+        candidates=[old.candidates],
+        kept=[old.kept],
+        logged=[len(old.logged)],
+        shuffled=[old.shuffled],
+        context=JsonColumns.of_mappings([old.context | user]),
+        items=packed([fields.get(item, index) for fields, index in places]),
+        given=JsonColumns.of_mappings(given),
+        choices=NumberColumns.of(choices, "<f8"),
+        signals=NumberColumns.of(old.signals.columns(), "<f4"),
+        numbers=NumberColumns.of(old.numbers.columns(), "<f8"),
+    )
 
-    id: Id
-    items: list[Fields] = []
-    page: Fields = {}
 
-
-decode_decision = msgspec.msgpack.Decoder(Decision).decode
-decode_feedback = msgspec.json.Decoder(Feedback).decode
+def feedback_of_format_1(payload: bytes) -> FeedbackBatch:
+    """The body of a call, which was logged as it came, as a batch of one."""
+    return FeedbackBatch.of([payload])

@@ -1,59 +1,39 @@
-"""The files of a decision log: `HOUR/NAME.decisions`, each appended to by one process.
+"""The files of a decision log, in a folder for each hour, and the index of each file."""
 
-A file is a run of records, each a `HEADER` and a payload. The header alone is enough to join
-requests with their feedback, so a reader decodes only the records that it needs.
-"""
-
-import hashlib
 import mmap
 import os
-import struct
-import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import DataError
+from hedgerank.decisions.framing import (
+    HOUR,
+    STAMP,
+    Buffer,
+    format_1_frame_at,
+    frame_at,
+    frames,
+    key_of,
+)
 
-DECISION, FEEDBACK = 1, 2
-DAMAGED = 0  # in an index, the bytes between two records
-SECOND, HOUR = 10**6, 3600 * 10**6  # times are in microseconds since 1970
-MARKER, SUFFIX = "decisions.json", ".decisions"
+MARKER = "decisions.json"
 IN_MODEL = "decisions"  # the log's usual place, inside the model folder
+SUFFIX = ".decisions"  # of every file; one of format 1 has no other
+OF_WORKER = f".2{SUFFIX}"  # requests and feedback, appended by one worker
+OF_EVENTS = f".events{SUFFIX}"  # events, appended by all workers in turn
 
-MAGIC = b"\xffhr1"
-HEADER = struct.Struct("<4sIIIqqq")  # magic, kind, length, CRC-32, time, wait, key
-INDEX = np.dtype([(name, np.int64) for name in ("start", "end", "kind", "time", "wait", "key")])
 _HOUR_NAME = "%Y-%m-%dT%H"
+_RECORD = np.dtype([(name, np.int64) for name in ("start", "end", "kind", "wait", "limit", "size")])
 
 Place = str | os.PathLike[str]
-
-
-class Entry(NamedTuple):
-    """A record on its way to a file."""
-
-    kind: int
-    time: int
-    wait: int  # for how long feedback counts
-    key: int  # of the request's id
-    payload: bytes
-
-    def header(self) -> bytes:
-        """The bytes that stand before the payload."""
-        crc = zlib.crc32(self.payload)
-        return HEADER.pack(MAGIC, self.kind, len(self.payload), crc, self.time, self.wait, self.key)
-
-
-def key_of(name: str) -> int:
-    """64 bits that stand for a request's id or a file's name."""
-    digest = hashlib.blake2b(name.encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
 
 
 def hour_name(hour: int) -> str:
@@ -69,76 +49,109 @@ def is_decision_log(data: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class SegmentIndex:
+    """The records of one file, and the stamps of all of them in a row."""
+
+    records: Array  # start, end, kind, wait, limit, and size: the number of its stamps
+    stamps: Array  # time and key
+
+    @cached_property
+    def firsts(self) -> Array:
+        """Where each record's stamps begin."""
+        return np.cumsum(self.records["size"]) - self.records["size"]
+
+    def records_of(self, stamps: Array) -> Array:
+        """The number of the record that holds each of these stamps."""
+        return np.searchsorted(self.firsts, stamps, side="right") - 1
+
+    def stamps_in(self, records: Array) -> Array:
+        """The stamps of the records that a mask picks."""
+        return self.stamps[records.repeat(self.records["size"])]
+
+
+@dataclass(frozen=True)
 class Segment:
     """One file. Its name is random, so it stays itself when a log is moved or merged."""
 
     path: Path
     hour: int
 
-    @cached_property
-    def key(self) -> int:
-        """What a model's bookmark calls this file."""
-        return key_of(self.path.name)
-
-    def index(self, start: int = 0) -> Array:
-        """The whole records from an offset on. A last one that is cut short is left out."""
-        records = []
-        if (size := self.path.stat().st_size) > start:
-            with (
-                self.path.open("rb") as f,
-                mmap.mmap(f.fileno(), size, prot=mmap.PROT_READ) as data,
-            ):
-                while start < size:
-                    if not (record := _record_at(data, start, checked=False)):
-                        if (end := _next_sound(data, start)) < 0:
-                            break
-                        record = (start, end, DAMAGED, 0, 0, 0)
-                    records.append(record)
-                    start = record[1]
-        return np.array(records, INDEX)
-
-    def payload(self, start: int, end: int) -> bytes | None:
-        """The payload of a record, or None if it is damaged."""
-        with self.path.open("rb", buffering=0) as file:
-            record = os.pread(file.fileno(), end - start, start)
-        payload = record[HEADER.size :]
-        return payload if zlib.crc32(payload) == HEADER.unpack_from(record)[3] else None
-
-
-def _record_at(data: mmap.mmap, start: int, *, checked: bool) -> tuple[int, ...] | None:
-    """A row of the index. A length that leads to another record or the end needs no checksum."""
-    if start + HEADER.size > len(data):
-        return None
-    magic, kind, length, crc, *rest = HEADER.unpack_from(data, start)
-    if magic != MAGIC or (end := start + HEADER.size + length) > len(data):
-        return None
-    trusted = not checked and data[end : end + len(MAGIC)] in (MAGIC, b"")
-    sound = trusted or zlib.crc32(data[start + HEADER.size : end]) == crc
-    return (start, end, kind, *rest) if sound else None
-
-
-def _next_sound(data: mmap.mmap, start: int) -> int:
-    """Where the first sound record after this offset begins, or -1."""
-    while (start := data.find(MAGIC, start + 1)) >= 0 and not _record_at(data, start, checked=True):
-        pass
-    return start
-
-
-def segments_of(folders: Sequence[Place]) -> list[Segment]:
-    """The files in these folders, oldest first. Of several copies of one, the longest counts."""
-    found = [segment for folder in folders for segment in _segments_in(folder)]
-    longest = {each.key: each for each in sorted(found, key=lambda each: each.path.stat().st_size)}
-    return sorted(longest.values(), key=lambda each: (each.hour, each.path.name))
-
-
-def _segments_in(folder: Place) -> Iterator[Segment]:
-    if not is_decision_log(folder):
-        raise DataError(f"{folder} is not a decision log. Name the folder that `serve` logs to.")
-    for path in Path(folder).expanduser().glob(f"*/*{SUFFIX}"):
+    @classmethod
+    def at(cls, path: Path) -> Segment:
+        """The file at this path, whose folder names its hour."""
         try:
             start = datetime.strptime(path.parent.name, _HOUR_NAME).replace(tzinfo=UTC)
         except ValueError:
             raise DataError(
                 f"{path.parent} is not named after an hour. Give it back its name, or move it away."
             ) from None
-        yield Segment(path, int(start.timestamp()) // 3600)
+        return cls(path, int(start.timestamp()) // 3600)
+
+    @cached_property
+    def key(self) -> int:
+        """What a model's bookmarks call this file."""
+        return key_of(self.path.name)
+
+    @cached_property
+    def format_1(self) -> bool:
+        """Whether it was written in format 1."""
+        return not self.path.name.endswith((OF_WORKER, OF_EVENTS))
+
+    def size(self) -> int:
+        """Its length in bytes, which is 0 once it has been removed."""
+        try:
+            return self.path.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    @contextmanager
+    def mapped(self, end: int | None = None) -> Iterator[Buffer]:
+        """Its bytes as they are now, or those before an offset."""
+        if not (size := self.size() if end is None else min(end, self.size())):
+            yield b""
+            return
+        with self.path.open("rb") as f, mmap.mmap(f.fileno(), size, prot=mmap.PROT_READ) as data:
+            yield data
+
+    def index(self, start: int = 0, end: int | None = None) -> SegmentIndex:
+        """The whole records between two offsets."""
+        with self.mapped(end) as data:
+            found = list(frames(data, start, format_1_frame_at if self.format_1 else frame_at))
+        records = np.array([(*f[:5], len(f.stamps) // STAMP.itemsize) for f in found], _RECORD)
+        stamps = np.frombuffer(bytearray().join([frame.stamps for frame in found]), STAMP)
+        if self.format_1 and len(stamps):
+            self._repair_headers(records, stamps)
+        return SegmentIndex(records, stamps)
+
+    def payloads(self, starts: Sequence[int]) -> list[bytes | None]:
+        """The payloads of the records at these offsets, with None for a damaged one."""
+        read = format_1_frame_at if self.format_1 else frame_at
+        with self.mapped() as data:
+            return [frame.payload(data) if (frame := read(data, at)) else None for at in starts]
+
+    def _repair_headers(self, records: Array, stamps: Array) -> None:
+        """Format 1 has no checksum for a time or a wait, so a lone odd one follows its neighbours.
+
+        Otherwise one request that seems to wait for years would hold back the rest of the file.
+        """
+        outside = stamps["time"] // HOUR != self.hour
+        before = np.maximum.accumulate(np.where(outside, self.hour * HOUR, stamps["time"]))
+        stamps["time"][outside] = before[outside]
+        sound = records["size"] > 0
+        if len(waits := records["wait"][sound]) >= 3:
+            triples = np.lib.stride_tricks.sliding_window_view(waits, 3)
+            medians = np.pad(np.sort(triples, axis=1)[:, 1], 1, mode="edge")
+            records["wait"][sound] = records["limit"][sound] = medians
+
+
+def segments_of(folders: Sequence[Place]) -> list[Segment]:
+    """The files in these folders, oldest first. Of several copies of one, the longest counts."""
+    found = []
+    for folder in folders:
+        if not is_decision_log(folder):
+            raise DataError(
+                f"{folder} is not a decision log. Name the folder that `serve` logs to."
+            )
+        found += map(Segment.at, Path(folder).expanduser().glob(f"*/*{SUFFIX}"))
+    longest = {each.key: each for each in sorted(found, key=Segment.size)}
+    return sorted(longest.values(), key=lambda each: (each.hour, each.path.name))

@@ -1,29 +1,27 @@
 """A decision log as a plain table, for A/B tests, off-policy estimates and people."""
 
 import os
-import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
-from hedgerank.core.errors import ConfigError, DataError
-from hedgerank.core.keys import text_of
-from hedgerank.decisions.joining import Joined, Reading
-from hedgerank.decisions.records import Fields
-from hedgerank.decisions.segments import Place
-from hedgerank.io.chunks import NEW, split_tags
-from hedgerank.io.writing import write_table
+from hedgerank.core.arrays import Array
+from hedgerank.core.errors import ConfigError
+from hedgerank.decisions.joined import Joined
+from hedgerank.decisions.joining import LogJoin
+from hedgerank.decisions.json_columns import NO_ROW, JsonField
+from hedgerank.decisions.payloads import CHOICES
 
-BATCH_ROWS = 50_000
-_FLAGS = ("withheld", "sampled")
-_WHOLE = ("index", "returned_at")
+MOST_FIELDS = 256  # of requests, of reported items, and of pages, in one frame
+
+_OF_REQUEST = (
+    *("request", "time", "arm", "model_version", "user", "activity"),
+    *("answered", "repeated", "shuffled", "candidates", "kept"),
+)
+_OWN = frozenset([*_OF_REQUEST, *CHOICES, "item", "seen", "position"])
+_PREFIXES = ("signal.", "page.", "input.")
 
 
 def read_decisions(
@@ -42,123 +40,91 @@ def read_decisions(
     """
     if rows not in ("seen", "all"):
         raise ConfigError(f'rows must be "seen" or "all", not {rows!r}.')
-    requests = Reading(folder, wait_minutes=wait_minutes).requests(unanswered=True)
-    return _frames(requests, only_seen=rows == "seen")
+    chunks = LogJoin(folder, wait_minutes=wait_minutes).chunks(unanswered=True)
+    return (DecisionTable(joined, only_seen=rows == "seen").frame() for joined in chunks)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Seen:
-    """What was seen in all requests so far, as a file for an A/B test."""
+class DecisionTable:
+    """Joined requests with a row for each candidate, and one for a request that has none.
 
-    path: Path
-    of_items: frozenset[str]  # the columns that feedback reported for items
-    findings: list[str]  # about the feedback that is missing
-    lossy: bool  # so much was skipped that a test may mislead
+    Attributes:
+        names: The names of its columns.
+        reported: Those that feedback gave for items.
+    """
 
+    def __init__(self, joined: Joined, *, only_seen: bool) -> None:
+        self._joined, candidates = joined, joined.candidates
+        picked = np.flatnonzero(candidates["seen"]) if only_seen else np.arange(len(candidates))
+        owners = candidates["request"].to_numpy()[picked]
+        counts = np.bincount(owners, minlength=len(joined.requests))
+        self._requests = np.arange(len(counts)).repeat(np.maximum(counts, 1))
+        self._rows = np.full(len(self._requests), NO_ROW)
+        self._rows[counts[self._requests] > 0] = picked
 
-@contextmanager
-def as_file(folders: Sequence[Place]) -> Iterator[Seen]:
-    """Where nothing was seen every outcome is 0: leaving those users out would bias a test."""
-    reading, reported = Reading(folders, wait_minutes=0), set[str]()
-    asked, answered = Counter[str](), Counter[str]()
+        reported = [name for name in joined.reported_names(MOST_FIELDS) if name != "position"]
+        sent = [*joined.numbers, *joined.given_names(MOST_FIELDS), *reported]
+        self._sent = {_column_name(name): name for name in sent}
+        self._of_page = {f"page.{name}": name for name in joined.page_names(MOST_FIELDS)}
+        self._signals = {f"signal.{name}": name for name in joined.signals}
+        has_activity = joined.requests["activity"].is_not_null().any()
+        own = [name for name in _OF_REQUEST if name != "activity" or has_activity]
+        own += [*CHOICES, *self._signals, "item", "seen", "position"]
+        self.names = [*own, *self._sent, *self._of_page]
+        self.reported = frozenset(map(_column_name, reported))
 
-    def requests() -> Iterator[Joined]:
-        for joined in reading.requests(unanswered=True):
-            reported.update(*joined.seen.values())
-            asked[joined.decision.arm] += 1
-            answered[joined.decision.arm] += joined.answered
-            yield joined
+    def frame(self) -> pl.DataFrame:
+        """All the columns."""
+        return pl.DataFrame({name: self.column(name) for name in self.names})
 
-    with tempfile.TemporaryDirectory(prefix="hedgerank-") as scratch:
-        draft, path = Path(scratch, "draft.parquet"), Path(scratch, "decisions.parquet")
-        write_table(_frames(requests(), only_seen=True), draft)
-        if not (columns := pl.read_parquet_schema(draft)):
-            raise DataError(f"{folders[0]} holds no requests yet. Send some to `hedgerank serve`.")
-        of_items = frozenset(
-            f"input.{name}" if f"input.{name}" in columns else name
-            for name in reported - {"position"}
-        )
-        numbers = cs.numeric() | cs.boolean()
-        of_item = numbers & cs.by_name(of_items, require_all=False)
-        of_page = numbers & cs.starts_with("page.")
-        pl.scan_parquet(draft, glob=False).with_columns(
-            pl.when("seen").then(of_item.cast(pl.Float64)).otherwise(0),
-            of_page.cast(pl.Float64).fill_null(0),
-            pl.lit(True).alias(NEW),
-            **({} if "views" in columns else {"views": pl.col("seen").cast(pl.Int64)}),
-        ).sink_parquet(path)
-        shares = ", ".join(f'"{arm}" {answered[arm] / asked[arm]:.1%}' for arm in sorted(asked))
-        del reading.tally["unanswered"]
-        yield Seen(
-            path=path,
-            of_items=of_items,
-            findings=[f"Requests with feedback, by arm: {shares}.", *reading.notes()],
-            lossy=reading.tally["unknown"] + reading.tally["damaged"] > asked.total() / 100,
-        )
+    def column(
+        self, name: str, typed: Callable[[JsonField], pl.Series] = JsonField.series
+    ) -> pl.Series:
+        """One column, which is null if there is none. `typed` converts what clients sent."""
+        joined = self._joined
+        if self.is_field(name):
+            return typed(self.field(name))
+        if name in _OF_REQUEST:
+            column = joined.requests[name].gather(self._requests)
+            return column.cast(pl.Datetime("ms", "UTC")) if name == "time" else column
+        if name in CHOICES or name == "seen":
+            column = self._of_candidates(joined.candidates[name].to_numpy())
+            column = column.fill_null(False) if name == "seen" else column
+            return column.cast(pl.Int64) if name in ("index", "returned_at") else column
+        if name == "position":
+            reported = joined.reported(name)
+            usual = np.where(joined.candidates["seen"], joined.candidates["returned_at"], np.nan)
+            return self._of_candidates(np.where(reported.given, reported.numbers(), usual))
+        if name in self._signals:
+            return self._of_candidates(joined.signals[self._signals[name]])
+        return pl.repeat(None, len(self._rows), eager=True)
 
+    def is_field(self, name: str) -> bool:
+        """Whether a column holds what clients sent, so that its values may be of any type."""
+        return name in ("user", "item") or name in self._sent or name in self._of_page
 
-def column_of(values: Sequence[Any]) -> pl.Series:
-    """JSON values as one column: numbers if all are, tags if any is a list, and else text."""
-    types = set(map(type, values)) - {type(None)}
-    if list in types:
-        tags = [v if isinstance(v, list) else split_tags(text_of(v)) for v in values]
-        return pl.Series([list(map(text_of, each)) for each in tags], dtype=pl.List(pl.String))
-    if types <= {str}:
-        return pl.Series(values, dtype=pl.String if types else pl.Null)
-    if types == {bool}:
-        return pl.Series(values, dtype=pl.Boolean)
-    if str not in types and all(abs(v) <= 2**53 for v in values if type(v) is int):
-        numbers = pl.Series(np.array(values, np.float64), nan_to_null=True)
-        return numbers if float in types else numbers.cast(pl.Int64)
-    return pl.Series([v if v is None else text_of(v) for v in values], dtype=pl.String)
+    def field(self, name: str) -> JsonField:
+        """The values of such a column."""
+        joined = self._joined
+        if name == "user":
+            return joined.users.take(self._requests)
+        if name == "item":
+            return joined.items.take(self._rows)
+        if name in self._of_page:
+            first = np.diff(self._requests, prepend=NO_ROW) != 0
+            return joined.page(self._of_page[name]).take(np.where(first, self._requests, NO_ROW))
+        name = self._sent[name]
+        own = joined.given(name).overridden_by(joined.reported(name)).take(self._rows)
+        field = joined.context(name).take(self._requests).overridden_by(own)
+        if name in joined.numbers:
+            served = np.append(joined.numbers[name], np.nan)[self._rows]
+            values = [None if value != value else value for value in served.tolist()]
+            field = JsonField.of(values).overridden_by(field)
+        return field
 
-
-def _frames(requests: Iterable[Joined], *, only_seen: bool) -> Iterator[pl.DataFrame]:
-    batch: list[Fields] = []
-    for joined in requests:
-        batch += _rows(joined, sorted(joined.seen) if only_seen else range(len(joined.fields)))
-        if len(batch) >= BATCH_ROWS:
-            yield _frame(batch)
-            batch = []
-    if batch:
-        yield _frame(batch)
-
-
-def _rows(joined: Joined, which: Iterable[int]) -> list[Fields]:
-    decision = joined.decision
-    request = {
-        "request": decision.id,
-        "time": joined.time,
-        "arm": decision.arm,
-        "model_version": decision.model_version,
-        "user": decision.user,
-        "answered": joined.answered,
-        "repeated": joined.repeated,
-        "shuffled": decision.shuffled,
-        "candidates": decision.candidates,
-        "kept": decision.kept,
-    }
-    signals = {f"signal.{name}": column for name, column in decision.signals.columns().items()}
-    columns = {name: column.tolist() for name, column in (joined.choices | signals).items()}
-    numbers, rows = decision.numbers.columns(), []
-    for row in which:
-        report = dict(joined.seen.get(row, {}))
-        own = request | {name: column[row] for name, column in columns.items()}
-        own |= {"item": joined.item(row), "seen": row in joined.seen}
-        own["position"] = report.pop("position", own["returned_at"] if own["seen"] else None)
-        given = {name: float(column[row]) for name, column in numbers.items()}
-        given |= joined.fields[row] | report
-        rows.append(own | {f"input.{n}" if n in own else n: v for n, v in given.items()})
-    rows = rows or [decision.shared() | request | {"item": None, "seen": False}]
-    rows[0] |= {f"page.{name}": value for name, value in joined.page.items()}
-    return rows
+    def _of_candidates(self, column: Array) -> pl.Series:
+        return pl.Series(column, nan_to_null=True).extend_constant(None, 1).gather(self._rows)
 
 
-def _frame(rows: Sequence[Fields]) -> pl.DataFrame:
-    names = dict.fromkeys(name for row in rows for name in row)
-    frame = pl.DataFrame({name: column_of([row.get(name) for row in rows]) for name in names})
-    return frame.with_columns(
-        pl.col("time").cast(pl.Datetime("ms", "UTC")),
-        *(pl.col(name).cast(pl.Boolean) for name in _FLAGS if name in names),
-        *(pl.col(name).cast(pl.Int64) for name in _WHOLE if name in names),
-    )
+def _column_name(field: str) -> str:
+    """A client's field never takes the place of one of the log's own columns."""
+    return f"input.{field}" if field in _OWN or field.startswith(_PREFIXES) else field

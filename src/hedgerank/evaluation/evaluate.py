@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hedgerank.core.results import Report, Section
-from hedgerank.decisions.lessons import lessons
-from hedgerank.decisions.segments import is_decision_log
+from hedgerank.decisions.row_sources import OpenedLogs
 from hedgerank.evaluation.baselines import (
     Contrast,
     baseline_columns,
@@ -21,7 +20,6 @@ from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.tasks import TaskMetrics
 from hedgerank.evaluation.verdict import verdict_of
 from hedgerank.features.reading import RowSource, names
-from hedgerank.io.sources import listed
 from hedgerank.scoring.scorer import Scorer
 
 
@@ -37,12 +35,10 @@ def evaluate(
         baselines: Columns or expressions by which the rows could be ordered instead.
         threads: How many threads score.
     """
-    named, baselines = listed(data), baseline_names(baselines)
+    baselines = baseline_names(baselines)
     policies = compare_policies(scorer, data, plan, threads) if plan else {}
-    with lessons(scorer.config, data, saved=scorer.snapshot.arrays) as given:
-        given.require_rows()
-        where = ", ".join(map(str, named)) if all(map(is_decision_log, named)) else names(given.log)
-        return report_on(scorer, given.log, where, baselines, threads, policies=policies)
+    log = OpenedLogs(scorer.config, data, saved=scorer.snapshot.arrays).log
+    return report_on(scorer, log, names(log), baselines, threads, policies=policies)
 
 
 def report_on(

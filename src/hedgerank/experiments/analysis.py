@@ -25,7 +25,7 @@ from hedgerank.experiments.metric_definitions import (
     Summed,
     parse_metrics,
 )
-from hedgerank.experiments.server_log import open_server_log
+from hedgerank.experiments.server_log import ServerLog
 from hedgerank.experiments.totals import UnitTotals, UnitValues
 from hedgerank.experiments.unit_detection import refuse_clustered_rows, repeated_user_column
 from hedgerank.experiments.units import UnitTable
@@ -78,8 +78,8 @@ def ab(
         return _analyse(ExposureReader(sources, design), metrics)
     options["time"] = options.get("time") or "time"
     design = Design(unit=unit or "user", **options)
-    with open_server_log(folders) as log:
-        return _analyse(ExposureReader([log.source], design, log), metrics)
+    log = ServerLog(folders)
+    return _analyse(ExposureReader([log.source], design, log), metrics)
 
 
 def _analyse(reader: ExposureReader, specs: MetricSpecs) -> Report:

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 Type = Literal["key", "number", "tags", "text", "time"]
 
 CREATED = "item.created"  # the feature that says when the item appeared, in epoch milliseconds
-SEEN = "@seen"  # a source may say under this name which of its rows were impressions
-REQUEST = "@request"  # and under this one which rows share a page, if the config does not
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
 _ID_NAME = re.compile(
     r"(?i:(?:\b|_)(?:uu|gu|[a-z])?ids?|sku|asin|hash|key)$|[a-z]I[dD]s?$|^(?i:user|item)id$"
@@ -103,7 +101,7 @@ class Parser:
                     "would be handed the answer. Take the outcome out of [features]."
                 )
             names += needs
-        return [*names, *filter(None, [log.time, log.request]), SEEN, REQUEST]
+        return [*names, *filter(None, [log.time, log.request])]
 
     def attributes(self, chunk: Chunk, names: Collection[str]) -> Columns:
         """Those of the named features that the chunk has."""
@@ -128,11 +126,10 @@ class Parser:
             column: self._logged(chunk, column, may_lack=column.outcome or column.optional)
             for column in self.outcomes
         }
-        seen = chunk.numbers(SEEN) == 1 if chunk.has(SEEN) else np.ones(len(chunk), bool)
-        request_column = next(filter(chunk.has, filter(None, [log.request, REQUEST])), None)
-        unnamed = np.full(len(chunk), MISSING) if log.request else None
-        request_ids = chunk.keys(request_column, self._id_matching) if request_column else unnamed
-        logged = self.logged_rows(rows, values, seen, request_ids)
+        request_ids = np.full(len(chunk), MISSING) if log.request else None
+        if log.request and chunk.has(log.request):
+            request_ids = chunk.keys(log.request, self._id_matching)
+        logged = self.logged_rows(rows, values, np.ones(len(chunk), bool), request_ids)
         if logged.trial and (fault := first_impossible_row(logged.trial)):
             raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
         return logged
@@ -216,8 +213,7 @@ class Parser:
         return times
 
     def _logged(self, chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
-        source = column.stated if chunk.has(column.stated) else column.source
-        if not isinstance(source, str):
+        if not isinstance(source := column.source, str):
             return np.full(len(chunk), float(source))
         if column.domain == "key":
             return chunk.keys(source, self._id_matching)
@@ -282,10 +278,6 @@ def _columns_of(table: RawTable, column: LogColumn) -> list[str]:
 
 
 def _require(source: Source, column: LogColumn) -> list[str]:
-    if source.has(
-        column.stated
-    ):  # as in the server's log, which can state what an expression meant
-        return [column.stated]
     if column.domain == "name":
         return [str(column.source)]
     names = _columns_of(source, column)

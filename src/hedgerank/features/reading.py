@@ -13,7 +13,7 @@ from hedgerank.core.periods import periods_of
 from hedgerank.core.progress import progress
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.parsing import Parser
-from hedgerank.io.chunks import NEW, Chunk
+from hedgerank.io.chunks import Chunk
 from hedgerank.io.sources import Source, open_sources
 
 
@@ -64,9 +64,10 @@ class RowSource(Protocol):
 class TableRows:
     """The rows of a file or a frame."""
 
+    unlearned = False
+
     def __init__(self, source: Source) -> None:
         self.source, self.name, self.progress = source, source.name, 0.0
-        self.unlearned = source.has(NEW)
 
     def logged(self, parser: Parser) -> Iterator[LoggedRows]:
         """See `RowSource`."""

@@ -15,9 +15,8 @@ from hedgerank.io.tables import RawTable
 from hedgerank.io.tags import split_tags, to_tags
 from hedgerank.io.times import NO_TIME, holds_dates, holds_epochs, to_times
 
-__all__ = ["NEW", "NO_TIME", "Chunk", "parse_number", "split_tags"]
+__all__ = ["NO_TIME", "Chunk", "parse_number", "split_tags"]
 
-NEW = "@new"  # with this column, a source vouches that its rows are unlearned and its ids as sent
 _ROUNDED = r"^\d\.\d{1,9}[eE]\+(1[1-9]|[2-9]\d)$"
 
 
@@ -48,7 +47,7 @@ class Chunk:
     def keys(self, name: str, matching: Matching = Matching.ID) -> Keys:
         """The 64-bit key of each value. `matching` says which spellings share one."""
         values = (column := _within_limit(self._column(name))).values
-        if not self.source.has(NEW):
+        if not self.source.options.exact_ids:
             _check_digits(column)
         return keys_of(values if values.dtype == pl.String else to_text(values), matching)
 

@@ -18,6 +18,7 @@ class ReadOptions:
         time_format: How times are spelled, in the codes of `strftime`. None detects it.
         timezone: The zone of a time that names none, where an expression reads one.
         where: A SQL condition. Rows for which it is false or missing are left out.
+        exact_ids: Whether ids are known to be as they were sent, however rounded they look.
     """
 
     separator: str | None = None
@@ -26,6 +27,7 @@ class ReadOptions:
     time_format: str | None = None
     timezone: str = "UTC"
     where: str | None = None
+    exact_ids: bool = False
 
     def __post_init__(self) -> None:
         if self.separator and set(self.separator) & set('"\r\n'):

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from hedgerank.core.errors import DataError
-from hedgerank.io.chunks import NEW, Chunk
+from hedgerank.io.chunks import Chunk
 from hedgerank.io.delimited import DelimitedReader
 from hedgerank.io.expressions import columns_needed, expression_columns
 from hedgerank.io.files import find_files
@@ -125,8 +125,7 @@ class Source(RawTable):
             rows: The size of every chunk but the last.
         """
         self.progress = 0.0
-        # The server's log holds what the model itself served, and seldom the filter's columns.
-        condition = None if self.has(NEW) else self.options.where
+        condition = self.options.where
         parts = self._filtered(names, rows, condition) if condition else self._parts(names, rows)
         for part in resized(parts, rows):
             self.progress = part.progress

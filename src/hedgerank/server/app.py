@@ -1,51 +1,54 @@
 """The routes of one worker."""
 
-import asyncio
-import hmac
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import Future
+import logging
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hedgerank.core.errors import DataError
+from hedgerank.decisions.framing import SECOND, key_of
 from hedgerank.decisions.journal import Journal
-from hedgerank.decisions.segments import DECISION, FEEDBACK, SECOND, Entry, key_of
-from hedgerank.scoring.snapshot import sync
-from hedgerank.server.deployment import Deployment, Served
+from hedgerank.server import housekeeping
+from hedgerank.server.deployment import Deployment
+from hedgerank.server.endpoints import GuardedEndpoint, Handler, json_response, read_body, refusal
 from hedgerank.server.metrics import Metrics
 from hedgerank.server.openapi import document
 from hedgerank.server.options import Options
-from hedgerank.server.protocol import Problem, Receipt
-from hedgerank.server.randomisation import record
+from hedgerank.server.protocol import Receipt
+from hedgerank.server.rank_call import RankCall
 from hedgerank.server.recent import RecentRequests
+from hedgerank.server.recorder import Recorder
+from hedgerank.server.scoring_queue import ScoringQueue
 from hedgerank.server.watcher import Watcher
 
-Handler = Callable[[Request], Awaitable[Response]]
+logger = logging.getLogger("hedgerank")
 
 
 class Worker:
     """Ranking is short and needs the processor throughout, so it runs on the event loop."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._metrics = options, Metrics()
-        self.watcher = Watcher(
-            options.model, options.policy, options.settings, self._metrics.loaded
+        self._options, self._metrics = options, Metrics(options.shared)
+        log, metrics = options.log, self._metrics
+        self.watcher = Watcher(options.model, options.policy, options.settings, metrics.loaded)
+        self._journal = Journal(log, lost=metrics.lost) if log else None
+        self._rng = np.random.default_rng() if log else None
+        self._recent = RecentRequests(options.shared)
+        self._recorder = Recorder(self._journal, metrics, self._recent)
+        self._queue = ScoringQueue(self._decide)
+        self._housekeeper = (
+            housekeeping.Housekeeper(log, options.model, metrics, options.clock) if log else None
         )
-        self._journal = Journal(options.log, lost=self._metrics.lost) if options.log else None
-        self._rng = np.random.default_rng() if options.log else None
-        self._recent = RecentRequests(options.recent)
+        self._stopped = threading.Event()
         self.app = Starlette(
             routes=[
                 self._route("POST", "/rank", self._rank),
@@ -55,117 +58,98 @@ class Worker:
                 Route("/healthz", self._alive),
                 Route("/readyz", self._ready),
             ],
-            exception_handlers={HTTPException: lambda _, error: _refusal(error)},
+            exception_handlers={HTTPException: lambda _, error: refusal(error)},
             lifespan=self._running,
         )
 
+    def tidy(self) -> None:
+        """Remove the hours of the log that `keep_days` lets go, and check the disk's space."""
+        if self._housekeeper:
+            self._housekeeper.tidy(self.watcher.deployment.serving.keep_days)
+
     @asynccontextmanager
     async def _running(self, _: Starlette) -> AsyncIterator[None]:
-        self.watcher.start(self._options.poll_seconds)
+        seconds = self._options.poll_seconds
+        self._repeat("look for a new model or policy", self.watcher.look, seconds)
+        self._repeat("tidy the log", self.tidy, housekeeping.EVERY_SECONDS, first=seconds)
+        if self._options.supervisor:
+            self._repeat("look for the parent process", self._stop_if_orphaned, 0.5)
         yield
-        self.watcher.stop()
+        self._stopped.set()
+        self._recorder.flush_answers()
         if self._journal:
             self._journal.close()
 
-    def _route(self, method: str, path: str, handler: Handler) -> Route:
-        async def endpoint(request: Request) -> Response:
-            start, status = time.perf_counter(), 500
-            try:
-                try:
-                    self._admit(request)
-                    response = await handler(request)
-                except (DataError, ClientDisconnect) as error:
-                    response = _refusal(HTTPException(400, str(error)[:1000]))
-                except HTTPException as error:
-                    response = _refusal(error)
-                status = response.status_code
-                return response
-            finally:
-                self._metrics.answered(path, status, time.perf_counter() - start)
+    def _repeat(
+        self, what: str, task: Callable[[], None], seconds: float, first: float | None = None
+    ) -> None:
+        """Run a task every so often, in a thread of its own, until the worker stops."""
 
+        def run() -> None:
+            pause = seconds if first is None else first
+            while not self._stopped.wait(pause):
+                pause = seconds
+                try:
+                    task()
+                except Exception:  # such as a folder that cannot be listed just now
+                    logger.exception("Cannot %s. Serving goes on.", what)
+
+        threading.Thread(target=run, name=what, daemon=True).start()
+
+    def _stop_if_orphaned(self) -> None:
+        """A supervisor that was killed cannot stop its workers, which would keep the port."""
+        if os.getppid() != self._options.supervisor:
+            logger.error("The parent process is gone, so this worker stops.")
+            self._stopped.set()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _route(self, method: str, path: str, handler: Handler) -> Route:
+        endpoint = GuardedEndpoint(path, handler, self._options.token, self._metrics)
         return Route(path, endpoint, methods=[method])
 
-    def _admit(self, request: Request) -> None:
-        if token := self._options.token:
-            scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(
-                given.encode(), token.encode()
-            ):
-                advice = "Send the server's token in the header `Authorization: Bearer TOKEN`."
-                raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-        elif request.method == "POST" and "origin" in request.headers:
-            # Any page that is open in a browser on this machine can post to loopback.
-            raise HTTPException(403, "A web page may call this server only if it has a token.")
+    def _now(self) -> int:
+        return round(self._options.clock() * SECOND)
+
+    async def _read(self, request: Request) -> tuple[Deployment, bytes]:
+        """A request's body, and what serves by the time that it has come."""
+        body = await read_body(request, self.watcher.deployment.serving.max_body_bytes)
+        return self.watcher.deployment, body
 
     async def _rank(self, request: Request) -> Response:
-        body = await _body(request, self.watcher.live.serving.max_body_bytes)
-        live, now = self.watcher.live, self._options.clock()
-        served = live.rank(body, self._rng)
-        return _json(served.reply, background=BackgroundTask(self._note, live, served, now))
+        deployment, body = await self._read(request)
+        call = deployment.parse(body, self._now())
+        await self._queue.answer(deployment, call)
+        self._recorder.answered(deployment, call)
+        return json_response(deployment.reply(call))
 
-    async def _note(self, live: Deployment, served: Served, now: float) -> None:
-        """Once the answer is on its way."""
-        if self._journal:
-            entry = _entry(DECISION, now, live, served.reply.id, record(live, served).encoded())
-            self._recent.add(entry.key)
-            self._journal.add(entry)
-        self._metrics.ranked(live, served)
+    def _decide(self, deployment: Deployment, calls: Sequence[RankCall]) -> None:
+        deployment.decide(calls, self._rng)
 
     async def _feedback(self, request: Request) -> Response:
-        live = self.watcher.live
-        body = await _body(request, live.serving.max_body_bytes)
-        name = live.protocol.feedback_id(body)
+        deployment, body = await self._read(request)
+        key = key_of(str(name := deployment.protocol.feedback_id(body)))
         if not self._journal:
             raise HTTPException(409, "This server keeps no log. Start it without --no-log.")
-        entry, written = _entry(FEEDBACK, self._options.clock(), live, name, body), Future[Path]()
-        self._journal.add(entry, written)
         try:
-            await asyncio.to_thread(sync, await asyncio.wrap_future(written))
+            await self._recorder.feedback(deployment, key, self._now(), body)
         except OSError as error:
             cause = (
                 f"The feedback cannot be logged: {error.strerror or error}. Send it again later."
             )
             raise HTTPException(503, cause, {"Retry-After": "60"}) from None
-        self._metrics.get("feedback", "known" if entry.key in self._recent else "unknown").inc()
-        return _json(Receipt(name))
+        self._metrics.get("feedback", "known" if key in self._recent else "unknown").inc()
+        return json_response(Receipt(name))
 
     async def _scrape(self, _: Request) -> Response:
+        self._recorder.flush_answers()
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     async def _describe(self, _: Request) -> Response:
-        return _json(document(self.watcher.live, secured=bool(self._options.token)))
+        return json_response(document(self.watcher.deployment, secured=bool(self._options.token)))
 
     async def _alive(self, _: Request) -> Response:
-        return _json({"status": "alive"})
+        return json_response({"status": "alive"})
 
     async def _ready(self, _: Request) -> Response:
-        """A worker accepts no connection until its model has answered a trial request."""
-        return _json({"status": "ready", "model_version": self.watcher.live.version})
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    """Stops reading at the limit, whether or not the client states a length."""
-    chunks, size = [], 0
-    if int(request.headers.get("content-length", 0)) <= limit:
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > limit:
-                break
-            if chunk:
-                chunks.append(chunk)
-        else:
-            return b"".join(chunks)
-    advice = "Send ids in place of known attributes, or raise `max_body_bytes` in [serving]."
-    raise HTTPException(413, f"The body is over {limit:,} bytes. {advice}")
-
-
-def _entry(kind: int, now: float, live: Deployment, name: str | int, payload: bytes) -> Entry:
-    wait = round(live.serving.wait_minutes * 60 * SECOND)
-    return Entry(kind, int(now * SECOND), wait, key_of(str(name)), payload)
-
-
-def _json(value: Any, status: int = 200, **options: Any) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json", **options)
-
-
-def _refusal(error: HTTPException) -> Response:
-    return _json(Problem(error.detail), error.status_code, headers=error.headers)
+        """A worker accepts no connection until it has compiled, and answered trial requests."""
+        return json_response({"status": "ready", "model_version": self.watcher.deployment.version})

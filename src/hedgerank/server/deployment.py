@@ -3,42 +3,37 @@
 import hashlib
 import secrets
 from bisect import bisect_right
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from hedgerank.config.serving import Arm, Serving
-from hedgerank.core.errors import ConfigError, HedgerankError, ModelError
+from hedgerank.core.errors import ConfigError, DataError, HedgerankError, ModelError
 from hedgerank.core.keys import plain_text
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.withholding import Flips
-from hedgerank.scoring.ranking import Answer, Decider
+from hedgerank.scoring.ranking import Decider, score_together
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.server.protocol import Protocol, RankAnswer
-from hedgerank.server.randomisation import Choice, choose
+from hedgerank.server.rank_call import RankCall
 
 ONLY_ARM = "default"
 
 
-@dataclass(kw_only=True)
-class Served:
-    """One request and all that was decided about it. With no candidates, nothing was."""
-
-    request: Any
-    user: Any
-    reply: RankAnswer
-    answer: Answer | None = None
-    choice: Choice | None = None
-
-
 class Deployment:
-    """Raises a HedgerankError unless the model and every arm can answer a request."""
+    """Raises a HedgerankError unless the model and every arm can answer a request.
+
+    Args:
+        scorer: The model.
+        settings: May have "policy" and "serving", each in place of the model's own.
+        where: How to refer to the settings in a message.
+    """
 
     def __init__(self, scorer: Scorer, settings: Mapping[str, Any], where: str = "policy") -> None:
-        """`settings` may have "policy" and "serving", each in place of the model's own."""
         config = scorer.config
         self.scorer, self.settings, self.version = scorer, settings, scorer.snapshot.version
         policy = Policy.parse(settings["policy"], where) if "policy" in settings else config.policy
@@ -48,7 +43,6 @@ class Deployment:
         arms = dict(sorted(serving.arms.items())) or {ONLY_ARM: Arm()}
         arms = {name: Arm(share=a.share, policy=a.policy or policy) for name, a in arms.items()}
         self.serving = serving.model_copy(update={"arms": arms})
-        self.protocol = Protocol(scorer.encoder.parser, self.serving)
         self._arms, self._edges = list(arms), list(accumulate(a.share for a in arms.values()))
         self._deciders: dict[str, Decider] = {}
         for name, arm in arms.items():
@@ -61,6 +55,8 @@ class Deployment:
                 raise ConfigError(
                     f'arm "{name}": {error}' if serving.arms else str(error)
                 ) from None
+        read = [name for decider in self._deciders.values() for name in decider.field_names.names]
+        self.protocol = Protocol(scorer.encoder.parser, self.serving, read)
 
     def arm_of(self, user: Any, request: str | int = "") -> str:
         """The arm of a user, or else of a request: the same in every process, version and run."""
@@ -71,46 +67,71 @@ class Deployment:
         place = (int.from_bytes(digest[:6]) / 2**48) * self._edges[-1]
         return self._arms[bisect_right(self._edges, place)]
 
-    def rank(self, body: bytes, rng: np.random.Generator | None) -> Served:
-        """Answer the body of /rank. With no `rng`, nothing is left to chance."""
-        request, serving = self.protocol.rank_request(body), self.serving
-        name = secrets.token_hex(16) if request.id is None else request.id
-        user = request.user
-        if user is None and request.context:
-            user = request.context.get(self.scorer.config.log.user)
+    def parse(self, text: bytes, time: int) -> RankCall:
+        """Read the body of /rank, which came at a time in microseconds, or raise a DataError."""
+        body = self.protocol.rank_request(text)
+        name, user = secrets.token_hex(16) if body.id is None else body.id, body.user
+        context = msgspec.to_builtins(body.context) or {}
+        if user is None:
+            user = context.get(self.scorer.config.log.user)
         arm = self.arm_of(user, name)
-        reply = RankAnswer(id=name, model_version=self.version, arm=arm, items=[])
-        served = Served(request=request, user=user, reply=reply)
-        if request.candidates:
-            flipping = rng is not None and serving.flip
-            flips = Flips(chance=serving.flip, top=request.top, rng=rng) if flipping else None  # type: ignore[arg-type]
-            answer = self._deciders[arm].answer(user, request.candidates, request.context, flips)
-            if rng:
-                answer, served.choice = choose(answer, serving, rng)
-            served.answer = answer
-            reply.items = answer.listed(request.top, explain=request.explain)  # type: ignore[assignment]
-        return served
+        call = RankCall(body=body, id=name, user=user, context=context, arm=arm, time=time)
+        if body.candidates:
+            clock = time // 1000 if self.scorer.config.live else None
+            candidates = self.protocol.columns_of(body.candidates)
+            call.request = self._deciders[arm].request(user, candidates, context, clock)
+        return call
+
+    def decide(self, calls: Sequence[RankCall], rng: np.random.Generator | None) -> None:
+        """Give each call its answer or its error. With no `rng`, nothing is left to chance."""
+        asked = [(call, call.request) for call in calls if call.request]
+        scores, serving = score_together(self.scorer, [each for _, each in asked]), self.serving
+        for (call, request), scored in zip(asked, scores, strict=True):
+            flips = None
+            if rng and serving.flip:
+                flips = Flips(chance=serving.flip, top=call.body.top, rng=rng)
+            try:
+                answer = self._deciders[call.arm].decide(request, scored, flips)
+            except DataError as error:
+                call.error = error
+                continue
+            if rng and serving.shuffle and rng.random() < serving.shuffle:
+                call.unshuffled = answer.ranking.order
+                answer = replace(answer, ranking=answer.ranking.shuffled(rng))
+            call.answer = answer
+
+    def reply(self, call: RankCall) -> RankAnswer:
+        """The body of the answer to a call that has been decided."""
+        body, answer = call.body, call.answer
+        items: Any = answer.listed(body.top, explain=body.explain) if answer else []
+        return RankAnswer(id=call.id, model_version=self.version, arm=call.arm, items=items)
 
     def _try_out(self, decider: Decider) -> None:
-        """Rank a candidate of which nothing is known. It also loads a text encoder."""
+        """Rank candidates of which nothing is known, in each way that a request may give them.
+
+        That loads a text encoder and compiles what a request runs, before the first one comes.
+        """
         parser, config = self.scorer.encoder.parser, self.scorer.config
-        blank: dict[str, Any] = dict.fromkeys([*map(parser.column, parser.types)])
-        blank |= dict.fromkeys(decider.field_names.names) | dict.fromkeys(
-            config.features.text, "text"
-        )
+        blank: dict[str, Any] = dict.fromkeys(map(parser.column, parser.types))
+        blank |= dict.fromkeys(decider.field_names.names)
+        blank |= dict.fromkeys(config.features.text, "text")
         blank |= {str(column.source): 0.5 for column in parser.predictions}
-        columns = decider.answer(None, [blank]).scored.columns
-        for name, column in columns.items():
-            if column.dtype.kind == "f" and not np.isfinite(column).all():
-                raise _broken(self.version, f'"{name}" is not a number')
-
-
-def check_tables(scorer: Scorer) -> None:
-    """Read every embedding once: it finds damage, and spares requests the wait for the disk."""
-    for name, table in scorer.snapshot.arrays.under("network/tables").items():
-        if name.endswith("/rows") and not np.isfinite(table.sum(dtype=np.float64)):
-            raise _broken(scorer.snapshot.version, "an embedding is not a number")
-
-
-def _broken(version: str, fault: str) -> ModelError:
-    return ModelError(f"Model {version} is broken: {fault}. Go back with `hedgerank rollback`.")
+        clock = 0 if config.live else None
+        requests = [decider.request(None, [blank] * size, None, clock) for size in (1, 2)]
+        if config.log.item:
+            shared = {name: None for name in blank if name not in parser.described} | {
+                name: value for name, value in blank.items() if value is not None
+            }
+            requests += [decider.request(1, ids, shared, clock) for ids in ([1, 2], ["a", "é"])]
+        flips = Flips(chance=0.5, top=1, rng=np.random.default_rng(0))
+        for together in (requests, *([each] for each in requests)):
+            for request, scored in zip(
+                together, score_together(self.scorer, together), strict=True
+            ):
+                decider.decide(request, scored, flips if len(together) > 1 else None)
+                for name, column in scored.columns.items():
+                    if column.dtype.kind == "f" and not np.isfinite(column).all():
+                        raise ModelError(
+                            f'Model {self.version} is broken: "{name}" is not a number. Go back '
+                            "with `hedgerank rollback`."
+                        )

@@ -15,9 +15,10 @@ _REFUSALS = {
 }
 
 
-def document(live: Deployment, *, secured: bool) -> dict[str, Any]:
+def document(deployment: Deployment, *, secured: bool) -> dict[str, Any]:
     """The API as it is for this model: its features, labels and limits."""
-    types = [live.protocol.rank_type, RankAnswer, live.protocol.feedback_type, Receipt, Problem]
+    protocol = deployment.protocol
+    types = [protocol.rank_type, RankAnswer, protocol.feedback_type, Receipt, Problem]
     (rank, ranked, feedback, receipt, problem), schemas = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -50,7 +51,7 @@ def document(live: Deployment, *, secured: bool) -> dict[str, Any]:
         "info": {
             "title": "hedgerank",
             "version": version("hedgerank"),
-            "description": f"A body may have up to {live.serving.max_body_bytes:,} bytes.",
+            "description": f"A body may have up to {deployment.serving.max_body_bytes:,} bytes.",
         },
         "paths": {
             "/rank": post(rank, "rank", "Order one request's candidates", _json(ranked), _REFUSALS),

@@ -16,6 +16,7 @@ class Options:
     settings: Mapping[str, Any] = field(default_factory=dict)  # what `policy` held at the start
     log: Path | None = None
     token: str | None = field(default=None, repr=False)
-    recent: Path | None = None  # the file in which workers share the ids of recent requests
+    shared: Path | None = None  # the folder through which several workers share their counts
+    supervisor: int | None = None  # the id of the process that started several workers
     clock: Callable[[], float] = time.time
     poll_seconds: float = 0.5

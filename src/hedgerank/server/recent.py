@@ -11,14 +11,15 @@ BYTES = 8 << 20
 
 
 class RecentRequests:
-    """A table of fingerprints, in a file of `BYTES` zeros if workers are to share it."""
+    """A table of fingerprints, in a file in the `shared` folder if there are several workers."""
 
-    def __init__(self, path: Path | None) -> None:
-        if path:
-            with path.open("r+b") as file:
+    def __init__(self, shared: Path | None) -> None:
+        if shared:
+            with (shared / "recent").open("a+b") as file:
+                file.truncate(BYTES)
                 self._table = memoryview(mmap.mmap(file.fileno(), BYTES)).cast("I")
         else:
-            self._table = memoryview(bytearray(b"\1") * BYTES).cast("I")
+            self._table = memoryview(bytearray(BYTES)).cast("I")
 
     def add(self, key: int) -> None:
         """Remember the key of a request's id."""

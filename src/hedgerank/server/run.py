@@ -19,12 +19,13 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from hedgerank.core.errors import ConfigError
-from hedgerank.decisions.journal import prepare
+from hedgerank.decisions.folder_access import prepare
 from hedgerank.decisions.segments import IN_MODEL, Place
 from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.scorer import Scorer
-from hedgerank.server import recent
-from hedgerank.server.deployment import Deployment, check_tables
+from hedgerank.server.app import Worker
+from hedgerank.server.connections import LimitedConnection, allow_more_files
+from hedgerank.server.deployment import Deployment
 from hedgerank.server.options import Options
 from hedgerank.server.watcher import read_policy_file
 
@@ -70,7 +71,9 @@ def serve(
     _check(host, port, workers, token)
     folder, file = Path(model).expanduser(), Path(policy) if policy else None
     settings = read_policy_file(file)
-    check_tables(Deployment(Scorer(Folder(folder).load()), settings, str(file)).scorer)
+    snapshot = Folder(folder).load()
+    Deployment(Scorer(snapshot), settings, str(file))  # so that a fault ends in one clear message
+    del snapshot  # or its files would stay mapped once a new version has replaced them
     logged = (
         (folder / IN_MODEL if log else None) if isinstance(log, bool) else Path(log).expanduser()
     )
@@ -91,9 +94,7 @@ def serve(
             return
         memory = _MEMORY if os.access(_MEMORY, os.W_OK) else None
         with tempfile.TemporaryDirectory(prefix="hedgerank-", dir=memory) as shared:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared  # the workers inherit it
-            options = replace(options, recent=Path(shared, "recent"))
-            Path(shared, "recent").write_bytes(bytes(recent.BYTES))
+            options = replace(options, shared=Path(shared), supervisor=os.getpid())
             Multiprocess(_config(options, listener, workers), [listener]).run()
 
 
@@ -140,6 +141,7 @@ def _config(options: Options, listener: socket.socket, workers: int) -> uvicorn.
         factory=True,
         workers=workers,
         lifespan="on",
+        http=LimitedConnection,
         ws="none",
         log_config=_LOGGING,
         access_log=False,
@@ -157,8 +159,7 @@ def _config(options: Options, listener: socket.socket, workers: int) -> uvicorn.
 
 
 def _app(options: Options) -> Any:
-    from hedgerank.server.app import Worker
-
+    allow_more_files()
     # Collections would otherwise walk every module, and run within each large request.
     gc.collect()
     gc.freeze()

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import threading
 from collections.abc import Callable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -14,7 +13,7 @@ from hedgerank.core.schema import read_settings
 from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.scoring.snapshot import Snapshot
-from hedgerank.server.deployment import Deployment, check_tables
+from hedgerank.server.deployment import Deployment
 
 logger = logging.getLogger("hedgerank")
 
@@ -35,7 +34,7 @@ def read_policy_file(path: Path | None) -> Mapping[str, Any]:
 
 
 class Watcher:
-    """`live` is the latest model and policy that work together. Replacing it is atomic."""
+    """`deployment` is the latest model and policy that work together. Replacing it is atomic."""
 
     def __init__(
         self,
@@ -46,18 +45,9 @@ class Watcher:
     ) -> None:
         """`changed` is told what serves after each attempt, and whether anything was refused."""
         self._folder, self._policy, self._changed = Folder(model), policy, changed
-        self._stopped = threading.Event()
         self._tried = self._seen = self._stamps()
         # A worker that starts again must not fail on a change that the others have refused.
         self._load(self._folder.versions()[::-1] or [model], None, first_settings)
-
-    def start(self, seconds: float) -> None:
-        """Look for changes so often, until `stop`."""
-        threading.Thread(target=self._watch, args=(seconds,), name="watcher", daemon=True).start()
-
-    def stop(self) -> None:
-        """Look no more."""
-        self._stopped.set()
 
     def look(self) -> None:
         """Act on a change once it has stood still since the last look, as a copy may take time."""
@@ -66,15 +56,8 @@ class Watcher:
         if stamps == before and stamps != self._tried:
             self._tried = stamps
             versions = self._folder.versions()[-1:] or [self._folder.path]
-            self._load(versions, self.live.scorer, self.live.settings)
+            self._load(versions, self.deployment.scorer, self.deployment.settings)
             gc.collect()  # so that the old version lets go of its files now
-
-    def _watch(self, seconds: float) -> None:
-        while not self._stopped.wait(seconds):
-            try:
-                self.look()
-            except Exception:  # such as a folder that cannot be listed just now
-                logger.exception("Cannot look for a new model or policy. The old ones serve on.")
 
     def _stamps(self) -> list[Stamp]:
         files = [file for version in self._folder.versions()[-1:] for file in version.glob("*")]
@@ -93,26 +76,24 @@ class Watcher:
 
         read = attempt(read_policy_file, self._policy)
         policies = [settings] if read in (None, settings) else [read, settings]
-        scorers = filter(None, chain((attempt(_scorer, path) for path in versions), [old]))
+        scorers = filter(None, chain((attempt(_scorer_of, path) for path in versions), [old]))
         where = str(self._policy)
-        lives = (
+        candidates = (
             attempt(Deployment, scorer, each, where) for scorer in scorers for each in policies
         )
-        if not (live := next(filter(None, lives), None)):
+        if not (chosen := next(filter(None, candidates), None)):
             raise next(iter(faults.values()))
-        self.live: Deployment = live
-        self._changed(live, bool(faults))
+        self.deployment: Deployment = chosen
+        self._changed(chosen, bool(faults))
         for fault in faults:
             logger.error("Refused: %s", fault)
-        total = sum(arm.share for arm in live.serving.arms.values())
-        arms = (f"{name} {arm.share / total:.1%}" for name, arm in live.serving.arms.items())
-        logger.info("Serving model %s, arms: %s.", live.version, ", ".join(arms))
+        total = sum(arm.share for arm in chosen.serving.arms.values())
+        arms = (f"{name} {arm.share / total:.1%}" for name, arm in chosen.serving.arms.items())
+        logger.info("Serving model %s, arms: %s.", chosen.version, ", ".join(arms))
 
 
-def _scorer(version: Path) -> Scorer:
-    scorer = Scorer(Snapshot.read(version))
-    check_tables(scorer)
-    return scorer
+def _scorer_of(version: Path) -> Scorer:
+    return Scorer(Snapshot.read(version))
 
 
 def _stamp(path: Path) -> Stamp:

@@ -40,7 +40,7 @@ class Intake:
     def read_log(self, sources: Sequence[RowSource], redelivered: Redelivered) -> None:
         """Take in rows with labels."""
         found = self._read(sources, lambda source: source.logged(self.parser))
-        if sources and not found:
+        if not found and not all(source.unlearned for source in sources):
             raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
         self._admit(sources, found, redelivered)
 

@@ -1,6 +1,6 @@
 """The requests in the server's log, of which it has all the candidates."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hedgerank.config.signal import LogColumn
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import DataError, RefusedError, suggest
 from hedgerank.core.keys import mix
 from hedgerank.core.rows import LoggedRows
-from hedgerank.decisions.files import inputs_of
-from hedgerank.decisions.joining import Joined, Reading
-from hedgerank.decisions.lessons import bookmarks_in
-from hedgerank.decisions.records import Fields
-from hedgerank.decisions.table import BATCH_ROWS, column_of
+from hedgerank.decisions.bookmarks import Bookmarks
+from hedgerank.decisions.joined import Joined
+from hedgerank.decisions.joined_rows import JoinedRows, inputs_of
+from hedgerank.decisions.joining import LogJoin
+from hedgerank.decisions.table import MOST_FIELDS
 from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequests
 from hedgerank.evaluation.policies.plan import Plan
-from hedgerank.features.fields import read_fields
-from hedgerank.io.chunks import NEW, Chunk
-from hedgerank.io.sources import open_sources
 from hedgerank.policy.fields import CandidateField
 from hedgerank.scoring.scorer import Scorer
 
@@ -52,24 +48,22 @@ class _ServedLog:
         self._parser = parser = scorer.encoder.parser
         labels = {c.name: c for c in parser.outcomes if c.target == "labels"}
         self._rewards = labels | {str(plan.reward): c for c in plan.reward_columns(scorer.config)}
-        self._features = frozenset(map(parser.column, parser.types))
-        self._held: defaultdict[frozenset[str], list[tuple[Any, ...]]] = defaultdict(list)
         self._reported: set[str] = set()  # the fields that feedback gave for any item
         self.notes: list[str] = []
 
     def read(self, folders: Sequence[Any]) -> Iterator[LoggedCandidates]:
-        reading = Reading(folders, bookmarks_in(self._scorer.snapshot.arrays))
+        join = LogJoin(folders, Bookmarks.of(self._scorer.snapshot.arrays))
         tally, requests = Counter[str](), 0
-        for joined in reading.requests(unanswered=False):
-            if len(joined.fields) < joined.decision.candidates:
-                tally["partial"] += 1
-            elif joined.fields and not joined.repeated:
-                tally["dropped"] += joined.decision.kept < joined.decision.candidates
-                self._add(joined, requests := requests + 1)
-                if sum(map(len, self._held.values())) >= BATCH_ROWS:
-                    yield from self._flush()
-        yield from self._flush()
-        tally["unanswered"] += reading.tally["unanswered"]
+        candidates, is_new = pl.col("candidates"), ~pl.col("was_answered")
+        whole = is_new & (pl.col("logged") == candidates) & (candidates > 0) & ~pl.col("repeated")
+        for joined in join.chunks():
+            usable = joined.requests.select(whole).to_series().to_numpy()
+            tally["partial"] += len(joined.requests.filter(is_new, pl.col("logged") < candidates))
+            tally["dropped"] += len(joined.requests.filter(whole, pl.col("kept") < candidates))
+            if usable.any():
+                yield self._candidates(joined, usable, requests + np.cumsum(usable))
+                requests += int(usable.sum())
+        tally["unanswered"] += join.skipped["unanswered"]
         self.notes += [_NOTES[key].format(size) for key, size in tally.items() if size]
         if not requests:
             raise RefusedError(" ".join(["No request can be ranked again.", *self.notes]))
@@ -86,41 +80,24 @@ class _ServedLog:
                 f"{suggest(str(column.source), self._reported)}"
             )
 
-    def _add(self, joined: Joined, request: int) -> None:
-        self._reported.update(*joined.seen.values())
-        numbers = joined.decision.numbers.columns()
-        place, chance = joined.choices["returned_at"], joined.choices["position_chance"]
-        for row, fields in enumerate(joined.fields):
-            report = {name: float(column[row]) for name, column in numbers.items()}
-            report |= fields | joined.seen.get(row, {})
-            # Kept apart by the features given, so that the rest is looked up.
-            self._held[self._features.intersection(fields)].append(
-                (fields | {NEW: True}, request, place[row], chance[row], row in joined.seen, report)
-            )
-
-    def _flush(self) -> Iterator[LoggedCandidates]:
-        while self._held:
-            fields, *others, reports = zip(*self._held.popitem()[1], strict=True)
-            request, place, chance, seen = map(np.array, others)
-            chunk = _chunk(fields, list(dict.fromkeys(name for row in fields for name in row)))
-            rows = self._parser.features(chunk)
-            earned = {n: np.where(seen, _earned(c, reports), 0) for n, c in self._rewards.items()}
-            logged = LoggedRows(features=rows.features, impression=seen, labels=earned)
-            outcomes = self._plan.outcomes(self._parser.config, logged, mix(request.astype("u8")))
-            yield LoggedCandidates(
-                rows=replace(rows, extra=read_fields(self._parser, chunk, self._fields)),
-                outcomes=replace(
-                    outcomes, shown=place >= 0, position=place, propensity=chance.clip(max=1)
-                ),
-            )
-
-
-def _earned(reward: LogColumn, reports: Sequence[Fields]) -> Array:
-    source = str(reward.source)
-    names = [source] if any(source in report for report in reports) else inputs_of(reward)
-    return _chunk(reports, list(names)).numbers(source, reward.purpose)
-
-
-def _chunk(rows: Sequence[Fields], names: list[str]) -> Chunk:
-    frame = pl.DataFrame({name: column_of([row.get(name) for row in rows]) for name in names})
-    return next(open_sources(frame)[0].chunks(rows=len(rows)))
+    def _candidates(self, joined: Joined, usable: Array, numbers: Array) -> LoggedCandidates:
+        """The candidates of the usable requests, given a number for each that is its own."""
+        self._reported.update(joined.reported_names(MOST_FIELDS))
+        which = np.flatnonzero(usable[joined.candidates["request"].to_numpy()])
+        names = "request", "seen", "returned_at", "position_chance"
+        owners, seen, place, chance = (joined.candidates[name].to_numpy()[which] for name in names)
+        reader = JoinedRows(self._parser, joined)
+        rows = reader.rows(which, self._fields)
+        earned = {
+            name: np.where(seen, reader.of_items(column, which), 0)
+            for name, column in self._rewards.items()
+        }
+        logged = LoggedRows(features=rows.features, impression=seen, labels=earned)
+        requests = mix(numbers[owners].astype(np.uint64))
+        outcomes = self._plan.outcomes(self._parser.config, logged, requests)
+        return LoggedCandidates(
+            rows=replace(rows, time=None),
+            outcomes=replace(
+                outcomes, shown=place >= 0, position=place, propensity=chance.clip(max=1)
+            ),
+        )
