@@ -47,6 +47,7 @@ def fit(
     users: Data = None,
     items: Data = None,
     candidates: Data = None,
+    force: bool = False,
     threads: int | None = None,
     device: str = "cpu",
     ray: str | None = None,
@@ -54,6 +55,7 @@ def fit(
 ) -> Model:
     """Train a model. `config` is a TOML file or a dict; data given here replaces its paths.
 
+    `force` keeps features of users or items that seem to be computed from the log's own labels.
     With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
     """
     from hedgerank.training.request import TrainingRequest
@@ -63,6 +65,7 @@ def fit(
         raise ConfigError("There is no log to learn from. Set `path` in [log], or pass `log`.")
     request = TrainingRequest(
         tables={"user": users, "item": items},
+        force=force,
         threads=threads,
         device=device,
         delegate=RayDelegate.named(ray, workers, threads, device),
@@ -123,7 +126,7 @@ class Model:
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
         Rows learned before are skipped. `redelivered` says what to do with a period that comes
-        again with changes, and `force` accepts a period whose metrics collapse. Of the
+        again with changes, and `force` accepts rows or a table that look broken. Of the
         server's log, `wait_minutes` takes requests of that age even if feedback may still come.
         """
         from hedgerank.training.request import TrainingRequest

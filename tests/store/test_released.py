@@ -30,6 +30,8 @@ def test_a_released_model_scores_as_it_did_and_learns_on(folder, tmp_path):
     scored = model.score(rows).select(expected.columns)
     assert_frame_equal(scored, expected, rel_tol=1e-3, abs_tol=1e-4)
     assert model.update(folder / "learned.parquet").skipped_rows > 0
+    with pytest.raises(hedgerank.RefusedError, match='task "click" has a mean label of 0,'):
+        model.update(rows.with_columns(clicked=0))
     assert model.update(rows).rows == len(rows)
     model.save(tmp_path / "model")
     assert hedgerank.load(tmp_path / "model").score(rows).columns == model.score(rows).columns

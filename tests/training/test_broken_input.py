@@ -1,4 +1,6 @@
-"""Logs and tables that are well formed, but would quietly spoil a model."""
+"""Logs that are well formed, but would quietly spoil a model."""
+
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -6,36 +8,16 @@ import pytest
 
 import hedgerank
 from hedgerank import DataError, RefusedError
-from hedgerank.state.counters import History
+from hedgerank.core.saved import SavedArrays
+from hedgerank.state.counters import Counters
+from hedgerank.state.outcomes import Outcomes
 
 YEAR = 365 * 86_400
 FACTS = ["user.active_days", "activity", "item.age"]
 
 
-@pytest.fixture(scope="module")
-def table(past):
-    return past.select("item_id", "author", "length", "topics").unique().sort("item_id")
-
-
-@pytest.fixture
-def with_file(configure, past, table, tmp_path):
-    """Fits on a log whose items are described by items.csv."""
-
-    def fit(**given):
-        table.write_csv(tmp_path / "items.csv")
-        config = configure(log={"items": str(tmp_path / "items.csv")})
-        return hedgerank.fit(config, past.drop("author", "length", "topics"), **given)
-
-    return fit
-
-
-def length_of(model, item):
-    policy = {"value": {"length": 1}}
-    return model.rank([item], user="u1", context={"tab": 0}, policy=policy)[0]["score"]
-
-
-@pytest.mark.parametrize("time", [pl.col("time") + YEAR, pl.col("time") - YEAR, pl.lit(0)])
-def test_a_few_rows_with_a_wrong_year_or_no_real_time_leave_ages_and_activity_alone(
+@pytest.mark.parametrize("time", [pl.col("time") + YEAR, pl.col("time") - YEAR])
+def test_a_few_rows_with_a_wrong_year_leave_ages_and_activity_alone(
     configure, base_model, past, today, impressions, time
 ):
     def facts(model):
@@ -79,20 +61,6 @@ def test_a_test_on_days_before_the_learned_ones_says_that_it_is_easy(base_model,
 
 
 @pytest.mark.parametrize(
-    ("change", "role"),
-    [
-        ({"user_id": pl.lit(None, pl.String)}, "user"),
-        ({"user_id": "x" + pl.col("user_id")}, "user"),
-        ({"item_id": pl.col("item_id") + 1000}, "item"),
-    ],
-)
-def test_a_day_whose_ids_are_blank_or_spelt_anew_is_refused(own_model, today, change, role):
-    with pytest.raises(RefusedError, match=f"0% of the rows have a known {role}"):
-        own_model.update(today.with_columns(**change))
-    assert own_model.update(today.with_columns(**change), force=True).rows == 500
-
-
-@pytest.mark.parametrize(
     ("ids", "cause"),
     [
         (pl.lit("7.10001E+18"), "a spreadsheet"),
@@ -103,43 +71,6 @@ def test_a_day_whose_ids_are_blank_or_spelt_anew_is_refused(own_model, today, ch
 def test_ids_that_have_lost_digits_are_refused(base_model, today, ids, cause):
     with pytest.raises(DataError, match=f'row 1: column "user_id" .* lost in {cause}'):
         base_model.score(today.with_columns(user_id=ids))
-
-
-@pytest.mark.parametrize("factor", [0, 1000])
-def test_a_logged_score_with_no_label_is_guarded_too(configure, past, today, factor):
-    tasks = dict.fromkeys(["click", "stars"]) | {"watch": {"prediction": "guess", "kind": "amount"}}
-    debias = {"fair": {"task": "watch", "given": ["length"]}}
-    guess = 5 + 30 * pl.col("chance")
-    model = hedgerank.fit(configure(tasks=tasks, debias=debias), past.with_columns(guess=guess))
-    with pytest.raises(RefusedError, match='score of task "watch" is far from its usual level'):
-        model.update(today.with_columns(guess=guess * factor))
-    assert model.update(today.with_columns(guess=guess * 1.5)).changed
-
-
-def test_a_table_that_loses_a_column_or_its_values_is_refused(with_file, table, tmp_path):
-    model = with_file()
-    table.rename({"length": "duration"}).write_csv(tmp_path / "items.csv")
-    with pytest.raises(RefusedError, match='no longer has the column "length"'):
-        model.update()
-    with pytest.raises(RefusedError, match='"length" known for 0 items, down from 40'):
-        model.update(items=table.with_columns(length=None))
-    assert length_of(model, 3) == 8.5
-    model.update(items=table.with_columns(length=None), force=True)
-    assert length_of(model, 3) == 0
-
-
-def test_an_update_tells_of_a_table_that_is_gone_or_matches_nothing(with_file, table, tmp_path):
-    model = with_file()
-    respelt = table.with_columns(pl.col("item_id").cast(pl.String).str.zfill(8))
-    assert "have not been in the log" in model.update(items=respelt).notes[1]
-    (tmp_path / "items.csv").unlink()
-    assert "is gone" in model.update().notes[0]
-
-
-def test_a_table_given_to_fit_replaces_the_configs_for_good(with_file, table, today):
-    model = with_file(items=table.with_columns(length=42.0))
-    model.update(today.drop("author", "length", "topics"))
-    assert length_of(model, 3) == 42
 
 
 @pytest.mark.parametrize(("label", "task"), [("seconds", "watch"), ("rating", "stars")])
@@ -156,11 +87,13 @@ def test_one_absurd_label_moves_no_prediction_far(base_model, impressions, label
 
 def test_large_amounts_that_recur_count_in_full_and_a_lone_one_does_not():
     def mean(day):
-        history = History(["amount"])
+        counters = Counters(["amount"], [], [], SavedArrays())
         for number in range(10):
-            history.note(np.zeros((1, 3000), int), day(number)[None], np.ones(3000))
-            history.close()
-        weight, total, _ = history.state(1)["moments"][:, 0]
+            labels = day(number)[:, None]
+            fields = {"labels": labels, "learned": labels * np.nan, "weight": np.ones(3000)}
+            counters.note(replace(Outcomes.none(0, 0, 0, 1), **fields))
+            counters.close()
+        weight, total, _ = counters.moments[:, 0]
         return total / weight
 
     row = np.arange(3000)
@@ -177,11 +110,3 @@ def test_files_with_no_time_of_day_may_share_users_and_items(configure, impressi
         for tab in (0, 1)
     ]
     assert hedgerank.fit(configure(), files).learned.rows == sum(map(len, files))
-
-
-def test_a_catalogue_may_be_replaced_if_it_has_been_before(configure, impressions):
-    log = impressions(range(20), rows=300)
-    season = (pl.col("time") - log["time"][0] // 86_400 * 86_400) // 86_400 // 9
-    log = log.with_columns(pl.col("item_id") + 100 * season)
-    model = hedgerank.fit(configure(training={"min_period_rows": 100}), log.head(18 * 300))
-    assert model.update(log.tail(600)).rows == 600

@@ -8,7 +8,7 @@ import pytest
 
 import hedgerank
 from benchmarks import small_logs
-from hedgerank.features.encoder import Encoder
+from hedgerank.features.learning import LearningEncoder
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -47,7 +47,7 @@ def test_a_small_update_hardly_moves_a_mean(rows, limit, seed, settled, impressi
 @pytest.fixture
 def corrections(monkeypatch):
     """Rows whose label is 1 and whose weight is 2 become corrections from 0 to 1."""
-    learn = Encoder.learn
+    learn = LearningEncoder.learn
 
     def relabelled(encoder, rows, period):
         late = rows.weight == 2
@@ -55,7 +55,7 @@ def corrections(monkeypatch):
         batch, evicted = learn(encoder, rows, period)
         return replace(batch, label_changes=late[:, None].astype(np.float32)), evicted
 
-    monkeypatch.setattr(Encoder, "learn", relabelled)
+    monkeypatch.setattr(LearningEncoder, "learn", relabelled)
 
 
 @pytest.mark.usefixtures("corrections")

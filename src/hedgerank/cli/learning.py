@@ -73,6 +73,7 @@ def fit(
     /,
     *,
     out: Path,
+    force: bool = False,
     threads: Threads = None,
     device: Device = "cpu",
     ray: Ray = None,
@@ -84,11 +85,14 @@ def fit(
     Args:
         config: A TOML file; `hedgerank init` drafts one.
         out: The model folder. A model that is already there is kept for rollback.
+        force: Keep features of users or items that seem to be computed from the labels.
     """
     limit_threads(threads)
     if out.exists() and not out.is_dir():
         raise ConfigError(f"{out} is a file. A model is a folder: choose another --out.")
-    model = hedgerank.fit(config, threads=threads, device=device, ray=ray, workers=workers)
+    model = hedgerank.fit(
+        config, force=force, threads=threads, device=device, ray=ray, workers=workers
+    )
     model.save(out)
     assert model.learned is not None
     _tell(model.learned, out, as_json=json)
@@ -119,7 +123,7 @@ def update(
         items: A newer table of item attributes. By default, the config's, if it has changed.
         candidates: Logged candidates with no labels, for debiasing.
         redelivered: What to do with a learned period that comes again with changes.
-        force: Accept a period whose metrics collapse.
+        force: Accept rows or a table that look broken.
         wait_minutes: Take the server's requests at this age, even if feedback may still come.
     """
     limit_threads(threads)

@@ -9,7 +9,7 @@ from hedgerank.drafting.guesses import Guess
 from hedgerank.drafting.profiles import Profile
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.sources import Source
-from hedgerank.training.leakage import LabelTotals
+from hedgerank.training.tables.leakage import LabelTotals
 
 # The check needs all the rows of an id, which the sample behind the other guesses does not have.
 # Beyond this many, the rest of the log is left to the same check in `fit`.

@@ -29,7 +29,8 @@ class Attributes:
         self._columns = saved.under("column") or SavedArrays(blank).writable()
         self._time = saved["time"] if saved else np.full(1, _NEVER)
         # Which values were filled in by a request, so that a later request may replace them.
-        self._requested = saved.under("requested") or {name: np.zeros(1, bool) for name in blank}
+        unflagged = {name: np.zeros(1, bool) for name in blank}
+        self._requested = saved.under("requested") if saved else unflagged
 
     def state(self) -> SavedArrays:
         """What to pass as `saved` to get these attributes again."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hedgerank.core.arrays import Columns
-from hedgerank.core.keys import MISSING, UNKNOWN
+from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.keys import MISSING, UNKNOWN, Keys
 from hedgerank.core.rows import Rows
 from hedgerank.features.encoder import Encoder
 
@@ -13,13 +13,16 @@ RETURNING_IDS = "returning_ids"
 _FEWEST_IDS = 10  # a few newcomers are no sign of anything
 
 
+def is_learned(encoder: Encoder, role: str, ids: Keys) -> Array:
+    """For each of some users or items, whether the model has learned a row with it."""
+    salt = encoder.vocabulary.salts[list(encoder.config.log.ids).index(role)]
+    return encoder.vocabulary.find(ids + salt) != UNKNOWN
+
+
 def unseen_ids(encoder: Encoder, rows: Rows) -> Columns:
     """For "user" and "item": whether the model has never learned a row with each row's id."""
-    vocabulary = encoder.vocabulary
-    return {
-        role: vocabulary.find(rows.features[name] + vocabulary.salts[field]) == UNKNOWN
-        for field, (role, name) in enumerate(encoder.config.log.ids.items())
-    }
+    ids = encoder.config.log.ids
+    return {role: ~is_learned(encoder, role, rows.features[name]) for role, name in ids.items()}
 
 
 class UnseenIdCount:

@@ -21,6 +21,8 @@ def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:
         for path in [path for path in arrays if old in path]:
             arrays[path.replace(old, new)] = arrays.pop(path)
     _encoder(manifest["encoder"], arrays)
+    manifest["tables"] = _table_records(manifest.pop("attribute_digests"))
+    _feed_history(manifest["config"]["tasks"], manifest["periods"], arrays)
     if "network/weights/ranker.wide" in arrays:
         _ranker(manifest["config"]["tasks"], arrays)
 
@@ -47,12 +49,40 @@ def _encoder(notes: dict[str, Any], arrays: SavedArrays) -> None:
     notes |= {"exact_keys": True, "posteriors": False}
     for names in notes["described"].values():
         names[:] = [CREATED if name == "@created" else name for name in names]
+    for role, names in notes["described"].items():
+        for name in names:  # no value is known to have come from a request
+            ids = len(arrays[f"encoder/{role}/time"])
+            arrays[f"encoder/{role}/requested/{name}"] = np.zeros(ids, bool)
     counters = "encoder/history/counters"
     unbounded = np.tile([[-np.inf], [np.inf]], arrays[f"{counters}/moments"].shape[1])
     arrays.setdefault(f"{counters}/bounds", unbounded)
     arrays.pop(f"{counters}/largest", None)
     # The newest row's time was not kept. The start of its day is never later than it.
     arrays["encoder/history/clock"] = np.array([max(0, notes.get("today", 0) - 2) * _DAY])
+
+
+def _table_records(read: dict[str, Any]) -> dict[str, Any]:
+    return {
+        role: {
+            "replaced": read.get(f"{role} replaced", False),
+            "digest": read.get(f"{role} file"),
+            "columns": read.get(f"{role} columns", []),
+        }
+        for role in ("user", "item")
+    }
+
+
+def _feed_history(tasks: dict[str, Any], periods: list[Any], arrays: SavedArrays) -> None:
+    """Each period's mean label, so that the very next update has something to be compared with."""
+    for name, task in tasks.items():
+        is_binary, estimates = task["kind"] == "binary", []
+        for found in (period["tasks"][name] for period in periods if name in period["tasks"]):
+            rows, deviation = found["rows"], found["rmse"]
+            error = (1 if is_binary else deviation) / rows**0.5
+            estimates.append([found["mean_label"], error, rows, 1, deviation, np.nan, np.nan])
+        if estimates:
+            measure = "rate" if is_binary else "level"
+            arrays[f"feed/statistics/{measure}/label/{name}"] = np.array(estimates)
 
 
 def _ranker(tasks: dict[str, Any], arrays: SavedArrays) -> None:

@@ -1,6 +1,7 @@
 """All that happens before anything is learned: the log and tables are read, checked and planned."""
 
-import copy
+import time
+from collections.abc import Sequence
 from typing import Any
 
 from hedgerank.config import Config
@@ -8,29 +9,40 @@ from hedgerank.core.parallel import thread_count
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
 from hedgerank.features.encoder import Encoder
-from hedgerank.features.reading import TableRows
+from hedgerank.features.reading import TableRows, names
+from hedgerank.features.strangers import RETURNING_IDS
 from hedgerank.io.spool import Spool
 from hedgerank.scoring.snapshot import Snapshot
-from hedgerank.training.attribute_tables import Tables
+from hedgerank.training.checks.feed_history import FeedHistory
+from hedgerank.training.checks.learnable import LearnableCheck
+from hedgerank.training.checks.refusal import refusal
 from hedgerank.training.ingestion import IngestionIndex
-from hedgerank.training.intake import FOLDS, Intake
-from hedgerank.training.monitor import check_dates
+from hedgerank.training.intake import FOLDS, Intake, spool_candidates
 from hedgerank.training.request import TrainingRequest
 from hedgerank.training.schedule import Period, plan
+from hedgerank.training.tables.table_intake import TableIntake
+from hedgerank.training.tables.table_sources import TableSources
+
+_LONGEST_LEAP = 366  # days
 
 
 class Admission:
-    """Decides what one `fit` or `update` learns, or refuses it. `before` is never changed."""
+    """Decides what one `fit` or `update` learns, or refuses it. `before` is never changed.
+
+    Attributes:
+        tables: The user and item tables that it reads.
+        notes: For the user.
+    """
 
     def __init__(self, config: Config, before: Snapshot | None, request: TrainingRequest) -> None:
         self._config, self._before, self._request = config, before, request
-        saved = before.arrays if before else SavedArrays()
-        read = copy.deepcopy(before.manifest["attribute_digests"]) if before else None
-        self.tables = Tables(config, request.tables, read)
-        self._indexes = {
-            name: IngestionIndex(saved.under(name)) for name in ("ledger", "candidates")
-        }
-        self.notes: list[str] = []  # for the user
+        self._saved = before.arrays if before else SavedArrays()
+        self._arrays = SavedArrays()
+        self._is_checked = bool(before) and not request.force
+        records = before.manifest["tables"] if before else None
+        self.tables = TableSources(config, request.tables, records)
+        self._table_intake = TableIntake(self.tables, self._saved.under("fields"))
+        self.notes: list[str] = list(self.tables.notes)
         self.late_rows = self.skipped_rows = 0
         self.tables_changed = False
 
@@ -38,54 +50,82 @@ class Admission:
         self, encoder: Encoder, log: Spool[LoggedRows], candidates: Spool[Rows]
     ) -> list[Period]:
         """Spool the new rows, and enter changed tables in the encoder. Returns what to learn."""
-        config, before, request = self._config, self._before, self._request
-        intake = self._read(encoder, log, candidates)
-        self.late_rows, self.skipped_rows = intake.late, intake.skipped
+        before, request = self._before, self._request
+        intake = self._read_log(encoder, log)
+        self._read_candidates(encoder, candidates)
         records = before.manifest["periods"] if before else []
-        self.tables_changed = self.tables.bring(encoder, len(records) + 1, force=request.force)
-        self.notes += self.tables.notes
         in_folds = not before and len(intake.times) == 1
         periods = plan(
-            config,
+            self._config,
             log.sizes(),
             candidates.sizes(),
             learned=sum(record["rows"] for record in records),
             in_folds=in_folds,
             on_gpu=request.device != "cpu",
         )
-        if before and not request.force:
-            check_dates(encoder.notes.get("today"), periods)
+        if self._is_checked:
+            _check_dates(encoder.notes.get("today"), periods)
+        self._compare_days(encoder, intake)
+        self.notes += self._table_intake.enter(encoder, len(records) + 1, force=request.force)
+        self.tables_changed = self._table_intake.changed
         if strays := sum(period.strays for period in periods):
             self.notes.append(
                 f"Rows dated far from all others, taken as on the nearest day: {strays:,}."
             )
         if in_folds:
-            cause = "Every row has the same time" if config.log.time else "There is no time"
+            cause = "Every row has the same time" if self._config.log.time else "There is no time"
             self.notes.append(f"{cause}, so the log was cut into {FOLDS} seeded folds.")
         return periods
 
     def review(self, encoder: Encoder) -> None:
         """Once the log is learned: note tables that match it poorly."""
-        self.notes += self.tables.coverage(encoder)
+        self.notes += self._table_intake.coverage(encoder)
 
     def arrays(self) -> SavedArrays:
         """Its part of the new snapshot's arrays."""
-        return SavedArrays.of({name: index.state() for name, index in self._indexes.items()})
+        arrays = self._arrays | SavedArrays.of({"fields": self._table_intake.state()})
+        return SavedArrays(sorted(arrays.items()))  # the version's digest reads them in order
 
     def manifest(self) -> dict[str, Any]:
         """Its part of the new snapshot's manifest."""
-        return {"attribute_digests": self.tables.read}
+        return {"tables": self.tables.state()}
 
-    def _read(self, encoder: Encoder, log: Spool[LoggedRows], candidates: Spool[Rows]) -> Intake:
-        parser, request = encoder.parser, self._request
-        threads = thread_count(request.threads)
+    def _read_log(self, encoder: Encoder, spool: Spool[LoggedRows]) -> Intake:
+        request, is_fit = self._request, not self._before
         files = [source.source for source in request.log if isinstance(source, TableRows)]
-        if files and not self._before:
+        if files and is_fit:
             self.tables.check_supplied(encoder, files)
-        intake = Intake(parser, log, self._indexes["ledger"], threads)
-        intake.read_log(request.log, request.redelivered)
-        if not self._before:
-            intake.check_learnable(request.log)
-        others = Intake(parser, candidates, self._indexes["candidates"], threads)
-        others.read_candidates(request.candidates)
+        learnable = LearnableCheck(self._config)
+        observers = self._table_intake.observers(encoder) + [learnable.add] * is_fit
+        intake = Intake(encoder.parser, self._saved, request.log, spool)
+        intake.read(thread_count(request.threads), observers)
+        intake.drop_learned(request.redelivered)
+        if is_fit:
+            learnable.check(names(request.log))
+        self.late_rows, self.skipped_rows = intake.late, intake.skipped
+        self._arrays |= intake.learned.state()
         return intake
+
+    def _read_candidates(self, encoder: Encoder, spool: Spool[Rows]) -> None:
+        request, index = self._request, IngestionIndex(self._saved.under("candidates"))
+        threads = thread_count(request.threads)
+        spool_candidates(encoder.parser, index, request.candidates, spool, threads)
+        self._arrays |= SavedArrays.of({"candidates": index.state()})
+
+    def _compare_days(self, encoder: Encoder, intake: Intake) -> None:
+        """Check each new day against the days before it, and then count it among them."""
+        history = FeedHistory(encoder, self._saved.under("feed"))
+        for day in intake.days():
+            if self._is_checked and (fault := history.fault(day)):
+                raise refusal(f"{day.when}, {fault}")
+            history.add(day)
+        encoder.notes[RETURNING_IDS] = history.usually_returning()
+        self._arrays |= SavedArrays.of({"feed": history.state()})
+
+
+def _check_dates(today: int | None, periods: Sequence[Period]) -> None:
+    """Refuse a leap into the future, after which every real day would be late."""
+    latest = max(today or 0, time.time() // 86_400) + _LONGEST_LEAP
+    for period in periods:
+        if period.days and period.days[1] > latest:
+            raise refusal(f"{period.name} reaches more than a year into the future.")

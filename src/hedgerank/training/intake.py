@@ -1,20 +1,25 @@
-"""Reading a whole log, checking it, and setting aside what is new, before anything is learned."""
+"""Reading a whole log and setting aside what is new in it, before anything is learned."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Literal
 
 import numpy as np
 
+from hedgerank.core.arrays import Array
 from hedgerank.core.errors import DataError, RefusedError
 from hedgerank.core.parallel import ahead
-from hedgerank.core.periods import name_of
+from hedgerank.core.periods import days_of, span_without_strays
 from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.core.saved import SavedArrays
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import RowSource, names, row_periods, rows_of
 from hedgerank.io.spool import Spool
+from hedgerank.training.checks.summaries import Day, RowSummary, summarise
 from hedgerank.training.ingestion import Delivery, IngestionIndex, deliveries
+from hedgerank.training.learned_rows import LearnedRowsCheck
 
 Redelivered = Literal["refuse", "skip", "learn"]
 
@@ -23,125 +28,167 @@ _FEWEST_COMPARED = 10  # fewer rows of a period may look like another file's by 
 _QUARTER_HOUR = 900_000  # every midnight is a multiple
 
 
-@dataclass
 class Intake:
-    """Fills a spool with rows that the index has not seen, and enters them in the index."""
+    """Fills a spool with those rows of a log that the model has not learned.
 
-    parser: Parser
-    spool: Spool[Any]
-    index: IngestionIndex
-    threads: int
-    skipped: int = 0
-    late: int = 0
-    times: set[int] = field(default_factory=set)  # the first and last of each chunk
-    _weighed: bool = False  # some row has a weight above 0
-    _labels: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
+    Args:
+        parser: The model's parser.
+        saved: The model's arrays, which hold its ingestion indexes.
+        sources: The log.
+        spool: Where the new rows go.
 
-    def read_log(self, sources: Sequence[RowSource], redelivered: Redelivered) -> None:
-        """Take in rows with labels."""
-        found = self._read(sources, lambda source: source.logged(self.parser))
-        if not found and not all(source.unlearned for source in sources):
-            raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
-        self._admit(sources, found, redelivered)
+    Attributes:
+        learned: The ingestion indexes, in which `drop_learned` enters the new rows.
+        skipped: How many rows were learned before.
+        late: How many of the new rows belong to a period that was learned before.
+    """
 
-    def read_candidates(self, sources: Sequence[RowSource]) -> None:
-        """Take in rows with no labels. They may overlap earlier ones, but not repeat them."""
-        self._admit(
-            sources, self._read(sources, lambda source: source.candidates(self.parser)), "learn"
-        )
-
-    def check_learnable(self, sources: Sequence[RowSource]) -> None:
-        """Refuse a first log from which nothing can be learned."""
-        if not self._weighed:
-            raise DataError(
-                f'{names(sources)}: the weight, "{self.parser.config.log.weight}", is 0 in every '
-                "row, so nothing would be learned. Fix it, or remove `weight` from [log]."
-            )
-        for name, task in self.parser.config.tasks.items():
-            if task.label and len(values := self._labels[name]) < 2:
-                found = f"is {values.pop():g} in every row" if values else "is missing in every row"
-                raise DataError(
-                    f'{names(sources)}: the label of task "{name}", "{task.label}", {found}. A '
-                    "ranker needs more than one outcome: log the impressions that were ignored "
-                    "too, or fix the label."
-                )
-
-    def _read(
-        self, sources: Sequence[RowSource], read: Callable[[RowSource], Iterator[Rows]]
-    ) -> dict[tuple[int, int], Delivery]:
-        parser, config = self.parser, self.parser.config
-        found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
-        rng = np.random.default_rng(config.training.seed)
-        for source, rows in ahead(rows_of(sources, read, "Reading"), self.threads):
-            periods = row_periods(config, rows)
-            span = {0} if rows.time is None else {int(rows.time.min()), int(rows.time.max())}
-            folds = rng.integers(FOLDS, size=len(rows)) if len(span) == 1 else 0
-            self.spool.add(rows, periods * FOLDS + folds, source)
-            self.times |= span
-            for period, delivery in deliveries(parser, rows, periods):
-                found[source, period] += delivery
-            if isinstance(rows, LoggedRows):
-                self._note_labels(rows)
-        return found
-
-    def _note_labels(self, rows: LoggedRows) -> None:
-        counts = True if rows.weight is None else rows.weight > 0
-        self._weighed |= bool(np.any(counts))
-        for name, labels in rows.labels.items():
-            if len(self._labels[name]) < 2:
-                known = labels[~np.isnan(labels) & rows.impression & counts]
-                self._labels[name] |= {known.min(), known.max()} if len(known) else set()
-
-    def _admit(
+    def __init__(
         self,
+        parser: Parser,
+        saved: SavedArrays,
         sources: Sequence[RowSource],
-        found: dict[tuple[int, int], Delivery],
-        redelivered: Redelivered,
+        spool: Spool[LoggedRows],
     ) -> None:
-        index, new = self.index, []
-        totals: defaultdict[int, Delivery] = defaultdict(Delivery)
-        for (_, period), delivery in found.items():
-            totals[period] += delivery
+        self._parser, self._sources, self._spool = parser, sources, spool
+        self.learned = LearnedRowsCheck(parser, saved, sources)
+        self._summaries: dict[tuple[int, int], RowSummary] = {}  # of new rows, by source and period
+        self._late_periods: set[int] = set()
+        self.times: set[int] = set()  # the first and last of each chunk
+        self.skipped = self.late = 0
+
+    def read(self, threads: int, observers: Sequence[Callable[[LoggedRows], None]]) -> None:
+        """Spool and summarise every row, and show each chunk but corrections to the observers."""
+        parser, sources = self._parser, self._sources
+        rng = np.random.default_rng(parser.config.training.seed)
+        chunks = rows_of(sources, lambda source: source.logged(parser), "Reading")
+        for source, rows in ahead(chunks, threads):
+            periods = row_periods(parser.config, rows)
+            if rows.learned_labels:
+                # Corrections repeat learned rows on purpose. They are spooled as a source of
+                # their own, so that they stay even if their period's other rows are skipped.
+                self._spool.add(rows, periods * FOLDS, len(sources))
+                continue
+            self._spool.add(rows, _parts(rows, periods, rng), source)
+            self.times |= _span(rows)
+            self.learned.add(source, rows, periods)
+            self._summarise(source, rows, periods)
+            for observe in observers:
+                observe(rows)
+        if not self.learned.found and not all(source.unlearned for source in sources):
+            raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
+
+    def drop_learned(self, redelivered: Redelivered) -> None:
+        """Take what was learned before out of the spool, and enter the rest in the index."""
+        learned, new = self.learned, []
         copies: Counter[tuple[int, int, int]] = Counter()
-        together = IngestionIndex()  # what these sources have given so far; the largest come first
-        for (source, period), delivery in sorted(found.items(), key=lambda each: -each[1].rows):
+        # What has been accepted so far from files and from the server. The largest come first.
+        files, server = IngestionIndex(), IngestionIndex()
+        for (source, period), delivery in sorted(learned.found.items(), key=lambda e: -e[1].rows):
+            is_served = self._sources[source].unlearned
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
-            known = index.has(period, delivery) or index.has(period, totals[period])
-            known |= copies[summary] > 1
-            if sources[source].unlearned:
-                known = False
-            elif not known and redelivered != "learn":
-                fault = self._repetition(period, delivery, together)
+            known = learned.is_exact_repeat(source, period)
+            known |= copies[summary] > 1 and not is_served
+            if not known and redelivered != "learn":
+                others = [files] if is_served else [files, server]
+                fault = self._repetition(source, period, others)
                 if fault and redelivered == "refuse":
-                    raise RefusedError(f"{sources[source].name}: {fault}")
-                if not (known := bool(fault)):
-                    together.add(period, delivery)
+                    raise RefusedError(f"{self._sources[source].name}: {fault}")
+                known = bool(fault)
             if known:
-                self.spool.discard(range(period * FOLDS, (period + 1) * FOLDS), source)
+                _discard(self._spool, source, period)
+                del self._summaries[source, period]
                 self.skipped += delivery.rows
             else:
-                new.append((period, delivery))
-                self.late += delivery.rows * (period in index and bool(self.parser.config.log.time))
-        for period, delivery in new:
-            index.add(period, delivery)
+                (server if is_served else files).add(period, delivery)
+                new.append((source, period))
+                if self._parser.config.log.time and learned.was_learned(period):
+                    self.late += delivery.rows
+                    self._late_periods.add(period)
+        for source, period in new:
+            learned.record(source, period)
 
-    def _repetition(self, period: int, delivery: Delivery, together: IngestionIndex) -> str | None:
-        log = self.parser.config.log
-        what = f"its rows for {name_of(period, log.period)}" if log.time else "its rows"
-        if share := self.index.overlap(period, delivery):
+    def days(self) -> list[Day]:
+        """The new rows by day, oldest first, once the learned ones have been dropped.
+
+        Late rows go with the first new day. An update at three in the morning then has one whole
+        day, and not an unusual night.
+        """
+        log, sizes = self._parser.config.log, Counter[int]()
+        for source, period in self._summaries:
+            sizes[period] += self.learned.found[source, period].rows
+        if not sizes:
+            return []
+        earliest, latest = span_without_strays(sizes, log.period)
+        first_new = min(sizes.keys() - self._late_periods, default=max(sizes))
+        days = defaultdict(list)
+        for (_, period), summary in self._summaries.items():
+            joined = max(period, first_new) if period in self._late_periods else period
+            days[days_of(min(latest, max(earliest, joined)), log.period)[0]].append(summary)
+        return [Day(day if log.time else None, reduce(add, days[day])) for day in sorted(days)]
+
+    def _summarise(self, source: int, rows: LoggedRows, periods: Array) -> None:
+        is_served = self._sources[source].unlearned
+        for period, summary in summarise(self._parser, rows, periods, is_served=is_served):
+            earlier = self._summaries.get((source, period))
+            self._summaries[source, period] = earlier + summary if earlier else summary
+
+    def _repetition(self, source: int, period: int, others: list[IngestionIndex]) -> str | None:
+        """Why a source's rows of a period would count twice, if they would."""
+        delivery, what = self.learned.found[source, period], self.learned.name_rows(period)
+        if how := self.learned.resemblance(source, period):
             return (
-                f"{what} look like ones already learned, delivered again with changes (about "
-                f"{share:.0%} overlap). Learning them would count those rows twice. Pass only the "
-                "new rows; or use --redelivered skip to leave such periods out, or --redelivered "
-                "learn to take them all; or roll back, and update with the corrected file."
+                f"its {what} look like ones already learned, {how}. Learning them would count "
+                "those rows twice. Pass only the new rows; or use --redelivered skip to leave such "
+                "periods out, or --redelivered learn to take them all; or roll back, and update "
+                "with the corrected file."
             )
-        if delivery.rows < _FEWEST_COMPARED or not (share := together.overlap(period, delivery)):
-            return None
+        share = max(index.overlap(period, delivery) for index in others)
         # With no time of day, files may well share many pairs of a user and an item.
-        if share > 0.9 or any(time % _QUARTER_HOUR for time in self.times):
+        least = 0 if any(time % _QUARTER_HOUR for time in self.times) else 0.9
+        if delivery.rows >= _FEWEST_COMPARED and share > least:
             return (
-                f"{what} look like those of another file given with it (about {share:.0%} "
+                f"its {what} look like those of another file given with it (about {share:.0%} "
                 "overlap). Learning both would count those rows twice. Leave one out; or, if they "
                 "are different impressions, join the files into one."
             )
         return None
+
+
+def spool_candidates(
+    parser: Parser,
+    index: IngestionIndex,
+    sources: Sequence[RowSource],
+    spool: Spool[Rows],
+    threads: int,
+) -> None:
+    """Spool rows with no labels, and index them. They may overlap earlier ones, but not repeat."""
+    found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
+    totals: defaultdict[int, Delivery] = defaultdict(Delivery)
+    rng = np.random.default_rng(parser.config.training.seed)
+    chunks = rows_of(sources, lambda source: source.candidates(parser), "Reading")
+    for source, rows in ahead(chunks, threads):
+        periods = row_periods(parser.config, rows)
+        spool.add(rows, _parts(rows, periods, rng), source)
+        for period, delivery in deliveries(parser, rows, periods):
+            found[source, period] += delivery
+            totals[period] += delivery
+    repeated = {period for period, total in totals.items() if index.has(period, total)}
+    for (source, period), delivery in found.items():
+        if (period in repeated or index.has(period, delivery)) and not sources[source].unlearned:
+            _discard(spool, source, period)
+        else:
+            index.add(period, delivery)
+
+
+def _span(rows: Rows) -> set[int]:
+    return {0} if rows.time is None else {int(rows.time.min()), int(rows.time.max())}
+
+
+def _parts(rows: Rows, periods: Array, rng: np.random.Generator) -> Array:
+    """Each row's part of the spool. Rows that all have one time are dealt into folds."""
+    return periods * FOLDS + (rng.integers(FOLDS, size=len(rows)) if len(_span(rows)) == 1 else 0)
+
+
+def _discard(spool: Spool[LoggedRows] | Spool[Rows], source: int, period: int) -> None:
+    spool.discard(range(period * FOLDS, (period + 1) * FOLDS), source)

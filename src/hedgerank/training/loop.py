@@ -17,7 +17,7 @@ from hedgerank.features.learning import LearningEncoder
 from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.signals.base import PeriodContext
 from hedgerank.training.feed import Feed
-from hedgerank.training.monitor import Record, collapse, describe, measure, refusal
+from hedgerank.training.monitor import Record, check_ordering, measure
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.schedule import Period
 
@@ -39,7 +39,7 @@ class Loop:
     network: Network
     feed: Feed
     records: list[Record]  # one for each period so far; `run` adds to it
-    guarded: bool  # refuse a period whose prequential metrics collapse
+    guarded: bool  # refuse a period whose labels no longer follow the predictions
     threads: int
     group: ProcessGroup = ALONE  # shares the ranker's steps
 
@@ -116,12 +116,8 @@ class Loop:
         if sample and self.records:
             links = prequential.links if prequential else network.links(sample)
             record["tasks"] = measure(config, sample, links.cpu().numpy())
-            record |= describe(config, network.layout, sample)
-        if self.guarded and (fault := collapse(config.kinds, record, self.records)):
-            raise refusal(
-                f"on {period.name}, {fault}. "
-                "Check the feed for broken labels or columns. If the change is real, use --force."
-            )
+        if self.guarded:
+            check_ordering(record, self.records)
         self.records.append(record)
         return {
             name: PeriodContext(

@@ -40,10 +40,6 @@ class TableMerger:
         """What to pass as `saved` next time. `KeptTables` reads the part under "tables"."""
         return SavedArrays.of({"tables": self._tables, "digests": self._digests})
 
-    def digest(self) -> str:
-        """A digest of all that is kept."""
-        return hashlib.sha256(b"".join(map(bytes, self._tables.values()))).hexdigest()[:16]
-
     def merge(
         self, parser: Parser, role: str, sources: Sequence[Source], *, configured: bool
     ) -> None:

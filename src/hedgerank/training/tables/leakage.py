@@ -26,32 +26,6 @@ _LARGEST_RATIO = 0.9
 _TINY = 1e-8
 
 
-def leaking_columns(
-    ids: Keys, labels: Mapping[str, Array], table_ids: Keys, columns: Mapping[str, Array]
-) -> dict[str, str]:
-    """The columns of a table that were computed from a log's labels, each with such a label.
-
-    Args:
-        ids: The user or item of each row of the log.
-        labels: The log's labels by name, NaN where missing.
-        table_ids: The id of each row of the table.
-        columns: The table's columns by name: floats for numbers, and keys for categories.
-    """
-    totals = LabelTotals()
-    totals.add(ids, labels)
-    if not len(table_ids):
-        return {}
-    order = np.argsort(table_ids, kind="stable")
-    rows = order[np.searchsorted(table_ids[order], totals.ids, side="right") - 1]
-    found = table_ids[rows] == totals.ids
-    return totals.leaking(
-        {
-            name: np.where(found, column[rows], np.nan if column.dtype.kind == "f" else MISSING)
-            for name, column in columns.items()
-        }
-    )
-
-
 class LabelTotals:
     """For a sample of the ids in a log, the count, sum and sum of squares of each label."""
 
@@ -59,8 +33,16 @@ class LabelTotals:
         self.ids: Keys = np.zeros(0, np.uint64)
         self._totals: Columns = {}  # by label: [3, ids]
 
-    def add(self, ids: Keys, labels: Mapping[str, Array]) -> None:
-        """Count some more rows. The sample is the ids with the lowest keys."""
+    def add(self, ids: Keys, labels: Mapping[str, Array]) -> tuple[Array, Array]:
+        """Count some more rows. The sample is the ids with the lowest keys.
+
+        Args:
+            ids: The user or item of each row.
+            labels: The rows' labels by name, NaN where missing.
+
+        Returns:
+            The rows whose id is in the sample, and the place of each one's id in `ids`.
+        """
         highest = self.ids[-1] if len(self.ids) == _MOST_IDS else np.iinfo(np.uint64).max
         rows = np.flatnonzero((ids <= highest) & (ids != MISSING))
         merged, places = np.unique(np.concatenate([self.ids, ids[rows]]), return_inverse=True)
@@ -75,6 +57,7 @@ class LabelTotals:
             totals[:, earlier] += self._totals.get(name, 0)
             self._totals[name] = totals[:, :_MOST_IDS]
         self.ids = merged[:_MOST_IDS]
+        return rows[places < _MOST_IDS], places[places < _MOST_IDS]
 
     def leaking(self, columns: Columns) -> dict[str, str]:
         """Those of the columns that leak, each with the label that it gives away most clearly.

@@ -1,0 +1,1 @@
+"""The checks on a feed: what is refused before it can spoil a model."""
