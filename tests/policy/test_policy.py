@@ -1,4 +1,4 @@
-"""The value model, `when` and `limit`, on plain arrays."""
+"""The value model, `when`, `drop`, `pin` and `limit`, on plain arrays."""
 
 from collections import Counter
 from typing import Literal
@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hedgerank.core.keys import keys_of_values
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.step import Step
+from hedgerank.policy.withholding import Flips
 
 
 class Lift(Step):
@@ -18,13 +19,6 @@ class Lift(Step):
 
     def change(self, candidates):
         return np.full(len(candidates), 10.0)
-
-
-class Drop(Step):
-    do: Literal["drop"] = "drop"
-
-    def drops(self, candidates, applies):
-        return np.ones(len(candidates), bool)
 
 
 def ranked(steps, p, request=None, value=None, **columns):
@@ -35,6 +29,14 @@ def ranked(steps, p, request=None, value=None, **columns):
 
 def limit(at_most, top, by="author", **more):
     return {"do": "limit", "by": by, "at_most": at_most, "top": top} | more
+
+
+def drop(**condition):
+    return {"do": "drop"} | condition
+
+
+def pin(letters, at):
+    return {"do": "pin", "when": {"author": list(letters)}, "at": at}
 
 
 def authors(letters):
@@ -69,7 +71,7 @@ def test_when_picks_the_candidates_that_a_step_touches(when, expected):
         "x": np.array([1, 2, np.nan]),
     }
     assert (ranked([Lift(when=when)], [0, 0, 0], **columns).score / 10).tolist() == expected
-    kept = ranked([Drop(when=when)], [0, 0, 0], **columns).order
+    kept = ranked([drop(when=when)], [0, 0, 0], **columns).order
     assert kept.tolist() == [n for n, touched in enumerate(expected) if not touched]
 
 
@@ -89,6 +91,56 @@ def test_a_limit_moves_the_excess_down(letters, steps, expected):
     assert ranking.order.tolist() == expected
 
 
+PINS = [
+    ("aabc", [pin("c", 1)], [3, 0, 1, 2]),
+    ("abbc", [pin("a", 3)], [1, 2, 0, 3]),
+    ("abcc", [pin("c", 1)], [2, 0, 1, 3]),
+    ("abc", [pin("a", 9)], [1, 2, 0]),
+    ("abc", [pin("x", 1)], [0, 1, 2]),
+    ("abcc", [pin("c", 1), pin("c", 3)], [2, 0, 3, 1]),
+    ("abcd", [pin("d", 1), pin("c", 1)], [3, 2, 0, 1]),
+    ("abcd", [pin("a", 4), pin("b", 4)], [2, 3, 1, 0]),
+    ("abc", [pin("c", 1), drop(when={"author": "c"})], [0, 1]),
+    ("abcd", [pin("d", 2), drop(when={"author": "a"})], [1, 3, 2]),
+    ("aabc", [limit(1, 3), pin("a", 3)], [2, 3, 0, 1]),
+    ("aabc", [limit(1, 2), pin("a", 3)], [1, 2, 0, 3]),
+]
+
+
+@pytest.mark.parametrize(("letters", "steps", "expected"), PINS)
+def test_a_pin_gives_its_place_to_the_best_match(letters, steps, expected):
+    ranking = ranked(steps, -np.arange(len(letters)), author=authors(letters))
+    assert ranking.order.tolist() == expected
+
+
+def test_a_drop_may_empty_a_request():
+    steps = [drop(when={"author": "a"}), pin("a", 1), limit(1, 2)]
+    ranking = ranked(steps, [3, 2, 1], [0, 1, 1], author=authors("aab"))
+    assert (ranking.order.tolist(), ranking.rank.tolist()) == ([2], [1])
+    assert ranked(steps, [1], author=authors("a")).order.tolist() == []
+
+
+def test_no_flip_or_shuffle_brings_back_a_dropped_candidate_or_moves_a_pinned_one():
+    class Withhold(Step):
+        withholds = True
+        do: Literal["withhold"] = "withhold"
+
+        def drops(self, candidates, applies):
+            return candidates["p"] % 2 == 1
+
+    steps = [Withhold(when={"author": ["a", "b"]}), drop(when={"author": "a"}), pin("c", 2)]
+    policy, rng = Policy(value={"p": 1}, steps=steps), np.random.default_rng(0)
+    columns, orders = {"p": np.arange(7.0), "author": authors("caabbdd")}, set()
+    for _ in range(50):
+        flips = Flips(chance=0.4, top=None, rng=rng)
+        ranking = policy.rank(columns, np.zeros(7, np.int64), {}, flips)
+        assert np.isnan(ranking.propensity[[1, 2]]).all()
+        orders.add(tuple(ranking.shuffled(rng).order.tolist()))
+    assert {order[1] for order in orders} == {0}
+    assert set().union(*orders) == {0, 3, 4, 5, 6}
+    assert {order[0] for order in orders} == {3, 4, 5, 6}
+
+
 def test_a_limit_on_tags_counts_each_tag():
     ranking = ranked([limit(1, 2, "tags")], [3, 2, 1], tags=authors("abb-c-").reshape(3, 2))
     assert ranking.order.tolist() == [0, 2, 1]
@@ -102,7 +154,7 @@ candidates = st.lists(
 @given(candidates, st.integers(1, 3), st.integers(1, 6))
 def test_requests_are_ranked_apart_within_their_limits(candidates, at_most, top):
     request, p, letters = (np.array(column) for column in zip(*candidates, strict=True))
-    steps = [limit(at_most, top), Lift(when={"author": "b"}), Drop(when={"author": "d"})]
+    steps = [limit(at_most, top), Lift(when={"author": "b"}), drop(when={"author": "d"})]
     ranking = ranked(steps, p, request, author=authors(letters))
     assert sorted(ranking.order) == np.flatnonzero(letters != "d").tolist()
     assert (sum(ranking.parts.values()) == ranking.score).all()
