@@ -1,10 +1,12 @@
 """Expressions, `drop` and `pin` with a fitted model, over fields of requests, files and tables."""
 
+from pathlib import Path
+
 import polars as pl
 import pytest
 
 import hedgerank
-from hedgerank import ConfigError, DataError
+from hedgerank import ConfigError, DataError, RefusedError
 from hedgerank.policy.policy import Policy
 
 ASKED = {"user": "u1", "context": {"tab": 0}}
@@ -169,7 +171,7 @@ def test_a_model_does_not_keep_what_names_its_users(shop):
     ("policy", "message"),
     [
         (drop("stock ="), "valid SQL expression"),
-        (drop("stock > AVG(stock)"), "only its own row"),
+        (drop("stock > AVG(stock)"), "operations on one row"),
         (drop("click.risky"), '"click.risky" is not a signal'),
         (drop("click = 'high'"), 'compares the number "click" with the text'),
         (drop("brand > 1"), 'table of items.*"brand".*"(Acme|acme|Bolt|Cato)"'),
@@ -186,3 +188,72 @@ def test_a_policy_with_rules_survives_being_written_out():
     pin = {"do": "pin", "where": "promoted", "at": 2, "when": {"stock": {"above": 0}}}
     policy = Policy.read({"value": {"click * price": 1}, "steps": [pin]})
     assert Policy.read(policy.model_dump(mode="json", exclude_none=True)) == policy
+
+
+def test_rules_read_what_the_user_has_seen_and_done(own_model, past):
+    own = past.filter(user_id="u30")
+    seen, clicked = set(own["item_id"]), set(own.filter(clicked=1)["item_id"])
+    assert set() < clicked < seen < set(range(40))
+
+    def matches(where, user="u30"):
+        asked = {"policy": drop(where), "user": user, "context": {"tab": 0}}
+        kept = items_of(own_model.rank(list(range(41)), **asked))
+        frame = pl.DataFrame({"item_id": range(41), "user_id": user})
+        assert own_model.rank(frame, **asked)["item_id"].to_list() == kept
+        return set(range(41)) - set(kept)
+
+    assert matches("seen") == seen
+    assert matches("seen AND NOT done.click") == seen - clicked
+    assert matches("seen", user="stranger") == matches("seen", user=None) == set()
+    own_model.observe([{"user_id": "u30", "item_id": 40, "clicked": 1}])
+    assert matches("done.click") == clicked | {40}
+
+
+def test_a_released_model_refuses_a_rule_that_needs_to_know_who_has_seen_what():
+    released = hedgerank.load(Path(__file__).parents[1] / "store/released/format-1/model")
+    with pytest.raises(RefusedError, match=r'"seen" needs to know.*Run `fit` again'):
+        released.decider(drop("seen"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kept"),
+    [("author", "A1", []), ("genre", "INTEREST", []), ("seller_id", "ab", [0])],
+)
+def test_letter_case_tells_ids_apart_but_not_categories(base_model, name, value, kept):
+    candidates = [
+        {"item_id": 0, "author": "A1", "genre": "Interest", "seller_id": "Ab"},
+        {"item_id": 1, "author": "a1", "genre": "interest", "seller_id": "ab"},
+    ]
+    for condition in ({"when": {name: value}}, {"where": f"{name} = '{value}'"}):
+        asked = ASKED | {"policy": {"steps": [{"do": "drop", **condition}]}}
+        assert items_of(base_model.rank(candidates, **asked)) == kept
+        assert base_model.rank(pl.DataFrame(candidates), **asked)["item_id"].to_list() == kept
+
+
+def test_a_nested_field_gives_what_a_struct_column_gives(configure, past):
+    nested = past.head(1000).with_columns(props=pl.struct("length", "author"))
+    features = {"categorical": ["props.author"], "numeric": ["props.length"], "tags": None}
+    model = hedgerank.fit(configure(features=features | {"of_item": None}), nested, threads=1)
+    candidates = [
+        {"item_id": 1, "props": {"length": 9.5, "author": "a1", "price": 3}},
+        {"item_id": 2, "props": {"length": None, "author": "A2", "price": 50}},
+        {"item_id": 3, "props": {"length": 30.0, "author": None, "price": 7}},
+        {"item_id": 4, "props": None},
+    ]
+    asked = {"user": "u1", "policy": {"value": {"click * COALESCE(props.price, 1)": 1}}}
+    frame = model.rank(pl.DataFrame(candidates), **asked)
+    assert model.rank(candidates, **asked) == frame.select(item="item_id", score="score").to_dicts()
+
+
+def test_a_live_model_ranks_as_of_a_time_however_it_is_given(configure, past):
+    model = hedgerank.fit(configure(live={}), past.head(1500), threads=1)
+    newest = past["time"][1499]
+    model.observe([{"user_id": "u1", "item_id": 1, "tab": 0, "clicked": 1, "time": newest}] * 5)
+    frame = pl.DataFrame({"user_id": "u1", "item_id": [1], "tab": 0})
+    scores = []
+    for time in (None, newest, newest + 86_400):
+        dated = frame.with_columns(time=time) if time else frame
+        scores.append(model.rank([1], time=time, **ASKED)[0]["score"])
+        assert model.rank(frame, time=time)["score"][0] == scores[-1]
+        assert model.rank(dated)["score"][0] == model.score(dated)["click"][0] == scores[-1]
+    assert scores[0] == scores[1] != scores[2]

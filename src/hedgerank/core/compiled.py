@@ -25,7 +25,7 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 def compilable[Function: Callable[..., Any]](function: Function) -> Function:
     """Leave a function as it is for Python, and let `compiled` functions call it too.
 
-    It must not allocate arrays. That spares it numba's counting of references, which would
-    cost more than a short function's work.
+    It is inlined, and must not allocate arrays. That spares it a call with many arguments and
+    numba's counting of references, which would each cost more than a short function's work.
     """
-    return register_jitable(_nrt=False, error_model="numpy")(function)
+    return register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)

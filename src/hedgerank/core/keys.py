@@ -21,6 +21,7 @@ from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.missing import KEY_SPELLINGS
 
 Keys = NDArray[np.uint64]
+Bytes = NDArray[np.uint8]
 
 MISSING = np.uint64(0)  # the value is unknown; also the hash of the empty text
 ABSENT = np.uint64(1)  # the value was left out, and is to be looked up
@@ -129,7 +130,7 @@ def _keys_of_joined(joined: bytes, count: int, matching: Matching) -> Keys:
     if not joined.isascii():
         joined = _normalised(joined.decode(), matching).encode()
     keys = np.empty(count, np.uint64)
-    _hash_texts(joined, int(matching), _respellings(matching), keys)
+    _hash_texts(joined, int(matching), respellings(), keys)
     return keys
 
 
@@ -143,40 +144,54 @@ def _normalised(joined: str, matching: Matching) -> str:
 
 
 @cache
-def _respellings(matching: Matching) -> Keys:
-    """[2, n]: the keys of the other spellings of missing, 1 and 0, and the keys that they mean."""
+def respellings() -> Keys:
+    """[matchings, 2, n]: the keys of other spellings of missing, 1 and 0, and those they mean."""
     pairs = [(spelt, meant) for meant, others in KEY_SPELLINGS.items() for spelt in others]
-    table = np.empty((2, len(pairs)), np.uint64)
-    for texts, keys in zip(zip(*pairs, strict=True), table, strict=True):
-        _hash_texts("\0".join(texts).encode(), int(matching), np.empty((2, 0), np.uint64), keys)
+    table, none = (np.empty((len(Matching), 2, size), np.uint64) for size in (len(pairs), 0))
+    for matching in Matching:
+        for texts, keys in zip(zip(*pairs, strict=True), table[matching], strict=True):
+            _hash_texts("\0".join(texts).encode(), int(matching), none, keys)
     return table
 
 
 @compiled
-def _hash_texts(joined: bytes, matching: int, respellings: Keys, keys: Keys) -> None:
-    following = 0
+def _hash_texts(joined: bytes, matching: int, respelled: Keys, keys: Keys) -> None:
+    text, start = np.frombuffer(joined, np.uint8), 0
     for row in range(len(keys)):
-        start = end = following
-        while end < len(joined) and joined[end]:
+        end = start
+        while end < len(text) and text[end]:
             end += 1
-        following = end + 1
-        while start < end and _is_space(joined[start]):
-            start += 1
-        while start < end and _is_space(joined[end - 1]):
-            end -= 1
-        end = _end_of_whole_number(joined, start, end)
-        is_uuid = matching != Matching.EXACT.value and _is_uuid(joined, start, end)
-        key = _hash(joined, start, end, is_uuid or matching == Matching.CATEGORY.value, is_uuid)
-        if end - start <= 5 and not (start < end and _ZERO <= joined[start] <= _NINE):
-            for other in range(respellings.shape[1]):
-                if key == respellings[0, other]:
-                    key = respellings[1, other]
-                    break
-        keys[row] = key
+        keys[row], start = key_of_text(text, start, end, matching, respelled), end + 1
 
 
 @compilable
-def _hash(text: bytes, start: int, end: int, lower_case: bool, skip_dashes: bool) -> np.uint64:
+def key_of_text(text: Bytes, start: int, end: int, matching: int, respelled: Keys) -> np.uint64:
+    """The key of a stretch of UTF-8 that is ASCII or already normalised, for compiled code.
+
+    Args:
+        text: Holds it.
+        start: Where it begins.
+        end: Where it ends.
+        matching: The value of a `Matching`.
+        respelled: What `respellings` gives.
+    """
+    while start < end and _is_space(text[start]):
+        start += 1
+    while start < end and _is_space(text[end - 1]):
+        end -= 1
+    end = _end_of_whole_number(text, start, end)
+    is_uuid = matching != Matching.EXACT.value and _is_uuid(text, start, end)
+    key = hash_of(text, start, end, is_uuid or matching == Matching.CATEGORY.value, is_uuid)
+    if end - start <= 5 and not (start < end and _ZERO <= text[start] <= _NINE):
+        for other in range(respelled.shape[2]):
+            if key == respelled[matching, 0, other]:
+                return respelled[matching, 1, other]
+    return key
+
+
+@compilable
+def hash_of(text: Bytes, start: int, end: int, lower_case: bool, skip_dashes: bool) -> np.uint64:
+    """The hash of a stretch of text, which is its key if that is its only spelling."""
     key, word, shift = np.uint64(0), np.uint64(0), 0
     for at in range(start, end):
         byte = text[at]
@@ -197,7 +212,7 @@ def _is_space(byte: int) -> bool:
 
 
 @compilable
-def _end_of_whole_number(text: bytes, start: int, end: int) -> int:
+def _end_of_whole_number(text: Bytes, start: int, end: int) -> int:
     """Where the point of a text such as "-7.00" is; for any other text, its end."""
     point = end - 1
     while point > start and text[point] == _ZERO:
@@ -214,7 +229,7 @@ def _end_of_whole_number(text: bytes, start: int, end: int) -> int:
 
 
 @compilable
-def _is_uuid(text: bytes, start: int, end: int) -> bool:
+def _is_uuid(text: Bytes, start: int, end: int) -> bool:
     """Whether the text is 32 hexadecimal digits, bare or in groups of 8-4-4-4-12."""
     dashed = end - start == 36
     if not dashed and end - start != 32:

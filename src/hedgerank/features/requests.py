@@ -4,10 +4,10 @@ The work follows the size of the request. A value of the context is converted on
 column of one value unless a candidate overrides it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd, itemgetter
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,20 +16,21 @@ from msgspec import UNSET
 from hedgerank.core.arrays import Array, Columns, absent_like, take
 from hedgerank.core.errors import DataError
 from hedgerank.core.rows import Rows
+from hedgerank.features.cells import CellReader
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.fields import overlaid
 from hedgerank.features.parsing import Parser, outside
 from hedgerank.features.values import (
+    NUMBERS,
     Conversion,
-    as_numbers,
     convert,
     feature_conversion,
     field_conversion,
 )
 from hedgerank.policy.fields import CandidateField
 
-# A list of ids and mappings, or equally long columns in which UNSET marks a value that is left out.
-RawCandidates = Sequence[Any] | Mapping[str, Sequence[Any]]
+type _Fields = Mapping[str, Sequence[Any]]  # equally long; UNSET marks a value that is left out
+type RawCandidates = Sequence[Any] | _Fields  # a list holds ids and mappings
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,25 @@ class _Reading(NamedTuple):
     optional: bool
 
 
+class _UniformDicts(Mapping[str, Sequence[Any]]):
+    """Dicts that all have the same keys, as columns that are made when they are asked for."""
+
+    def __init__(self, dicts: Sequence[dict[str, Any]]) -> None:
+        self._dicts = dicts
+
+    def __getitem__(self, field: str) -> list[Any]:
+        return list(map(itemgetter(field), self._dicts))
+
+    def __contains__(self, field: object) -> bool:
+        return field in self._dicts[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dicts[0])
+
+    def __len__(self) -> int:
+        return len(self._dicts[0])
+
+
 class RequestParser:
     """Parses the requests for one model and policy. Threads may share it.
 
@@ -61,27 +81,9 @@ class RequestParser:
     def __init__(self, parser: Parser, fields: Sequence[CandidateField] = ()) -> None:
         self._user, self._item = parser.config.log.user, parser.config.log.item
         self._predictions = parser.predictions
-        self._readings = [
-            *(
-                _Reading(
-                    parser.column(name),
-                    "features",
-                    name,
-                    feature_conversion(parser, name),
-                    name in parser.described,
-                )
-                for name in parser.types
-            ),
-            *(
-                _Reading(str(score.source), "scores", score.name, as_numbers, False)
-                for score in parser.predictions
-            ),
-            *(
-                _Reading(f.name, "extra", f.label, field_conversion(parser, f), f.optional)
-                for f in fields
-            ),
-        ]
+        self._readings = list(_readings(parser, fields))
         self.field_names = FieldNames(reading.field for reading in self._readings)
+        self._cells = CellReader(_cell_types(self._readings))
 
     def parse(
         self,
@@ -100,23 +102,23 @@ class RequestParser:
         """
         shared = self._shared(user, context)
         if isinstance(candidates, Mapping):
-            own, size = candidates, len(next(iter(candidates.values())))
+            own, converted = candidates, self._cells.read_columns(candidates)
+            size = len(next(iter(candidates.values())))
         else:
-            own, size = self._columns(candidates), len(candidates)
+            (own, converted), size = self._columns(candidates), len(candidates)
         items = own.get(self._item or "", range(size))
+        if self._item in own and self._item not in converted:
+            items = [shared.get(self._item) if item is UNSET else item for item in items]
+        for field, column in self._cells.read_dicts([shared]).items():
+            if field not in own:
+                converted[field] = column
         parsed: dict[str, Columns] = {"features": {}, "scores": {}, "extra": {}}
         for field, target, name, conversion, optional in self._readings:
-            if (values := own.get(field)) is not None:
-                try:
-                    parsed[target][name] = conversion(values)
-                except TypeError, ValueError, OverflowError:  # a gap, or else a bad value
-                    default = shared.get(field, UNSET)
-                    for row, value in enumerate(() if optional or field in shared else values):
-                        if value is UNSET:
-                            raise lacking(f"candidates[{row}]", field) from None
-                    parsed[target][name] = with_gaps(conversion, field, values, default)
-                    if field == self._item:
-                        items = [default if item is UNSET else item for item in items]
+            if field in converted:
+                parsed[target][name] = converted[field]
+            elif field in own:
+                default = shared.get(field, UNSET)
+                parsed[target][name] = _column(conversion, field, own[field], default, optional)
             elif field in shared:
                 parsed[target][name] = convert(conversion, field, [shared[field]])
             elif not optional:
@@ -139,23 +141,37 @@ class RequestParser:
             shared[self._user] = user
         return shared
 
-    def _columns(self, candidates: Sequence[Any]) -> Mapping[str, Sequence[Any]]:
-        """The values of each field that any candidate has, with UNSET for those that lack it."""
+    def _columns(self, candidates: Sequence[Any]) -> tuple[_Fields, Columns]:
+        """The values of each field that any candidate has, with UNSET for those that lack it, and
+        the columns of the fields that have only usual values."""
         names, types = self.field_names, set(map(type, candidates))
         if self._item and types <= {str, int, float}:
-            return {self._item: candidates}
+            return (ids := {self._item: candidates}), self._cells.read_columns(ids)
         if types != {dict}:
             candidates = [self._as_dict(index, each) for index, each in enumerate(candidates)]
-        # Usually every candidate has the fields of the first, and no others.
-        columns = _transposed(candidates, [name for name in names.names if name in candidates[0]])
-        if columns and sum(map(len, candidates)) == len(columns) * len(candidates):
-            return columns
+        if (converted := self._read_uniform(candidates)) is not None:
+            return _UniformDicts(candidates), converted
         given = names.check(candidates)
         if not names.parents.isdisjoint(given):
             candidates = [names.unnested(each) for each in candidates]
             given = set().union(*candidates)
-        others = [name for name in names.names if name in given and name not in columns]
-        return columns | {name: [each.get(name, UNSET) for each in candidates] for name in others}
+        own = {n: [each.get(n, UNSET) for each in candidates] for n in names.names if n in given}
+        return own, self._cells.read_columns(own)
+
+    def _read_uniform(self, dicts: Sequence[dict[str, Any]]) -> Columns | None:
+        """What `CellReader` gives, if the dicts all have the same keys, as they usually do."""
+        first, names = dicts[0], self.field_names
+        if sum(map(len, dicts)) != len(first) * len(dicts) or not names.parents.isdisjoint(first):
+            return None
+        try:
+            converted = self._cells.read_dicts(dicts)
+            if len(converted) < len(first):
+                others = itemgetter(*(field for field in first if field not in converted))
+                deque(map(others, dicts), maxlen=0)
+                names.check([first])
+        except KeyError:
+            return None
+        return converted
 
     def _as_dict(self, index: int, candidate: Any) -> dict[str, Any]:
         if isinstance(candidate, Mapping):
@@ -165,6 +181,24 @@ class RequestParser:
         return {self._item: candidate}
 
 
+def _readings(parser: Parser, fields: Sequence[CandidateField]) -> Iterator[_Reading]:
+    for name in parser.types:
+        conversion = feature_conversion(parser, name)
+        yield _Reading(parser.column(name), "features", name, conversion, name in parser.described)
+    for score in parser.predictions:
+        yield _Reading(str(score.source), "scores", score.name, NUMBERS, False)
+    for field in fields:
+        conversion = field_conversion(parser, field)
+        yield _Reading(field.name, "extra", field.label, conversion, field.optional)
+
+
+def _cell_types(readings: Sequence[_Reading]) -> dict[str, int]:
+    """The type of each field that is read in only one way, as single keys or as numbers."""
+    types = {each.field: each.conversion.cell_type for each in readings}
+    mixed = {each.field for each in readings if each.conversion.cell_type != types[each.field]}
+    return {name: each for name, each in types.items() if each is not None and name not in mixed}
+
+
 def lacking(who: str, field: str) -> DataError:
     """The error for a field that is needed and is not there."""
     return DataError(
@@ -172,18 +206,20 @@ def lacking(who: str, field: str) -> DataError:
     )
 
 
-def _transposed(dicts: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
-    """The values under each name, or nothing unless every dict has every name."""
+def _column(
+    conversion: Conversion, field: str, values: Sequence[Any], shared: Any, optional: bool
+) -> Array:
+    """The column of a field that the candidates give, or that some of them do."""
     try:
-        if len(names) < 2:
-            return {name: list(map(itemgetter(name), dicts)) for name in names}
-        cells: list[Any] = reduce(iadd, map(itemgetter(*names), dicts), [])
-    except KeyError:
-        return {}
-    return {name: cells[place :: len(names)] for place, name in enumerate(names)}
+        return conversion.function(values)
+    except TypeError, ValueError, OverflowError:  # a gap, or else a bad value
+        for row, value in enumerate(() if optional or shared is not UNSET else values):
+            if value is UNSET:
+                raise lacking(f"candidates[{row}]", field) from None
+        return _with_gaps(conversion, field, values, shared)
 
 
-def with_gaps(conversion: Conversion, field: str, values: Sequence[Any], shared: Any) -> Array:
+def _with_gaps(conversion: Conversion, field: str, values: Sequence[Any], shared: Any) -> Array:
     """The column of a field that some candidates leave out.
 
     Args:

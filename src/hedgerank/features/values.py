@@ -1,20 +1,22 @@
 """Python or JSON values of one field as a column: what `Chunk` does for a column of a file."""
 
-import struct
+import re
 from collections.abc import Callable, Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from math import nan
-from typing import Any
+from math import floor
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.compiled import compiled
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import Keys, Matching, keys_of_values, text_of
+from hedgerank.features.cells import NUMBER
 from hedgerank.features.fields import MAX_LIST_VALUES, matching_of
 from hedgerank.features.parsing import LARGEST, Parser, tag_matrix
 from hedgerank.io.chunks import NO_TIME, parse_number
@@ -22,10 +24,19 @@ from hedgerank.io.sources import open_sources
 from hedgerank.io.tags import split_tags
 from hedgerank.policy.fields import CandidateField
 
-# It raises a TypeError, ValueError or OverflowError for a bad value, and so for `msgspec.UNSET`.
-Conversion = Callable[[Sequence[Any]], Array]
-
 _LISTS = (list, tuple, np.ndarray)
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?)?")
+_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+# From 2001 to 2033. The seconds of a later time could be a date's digits, as 2024010112 is.
+_PLAIN_TIMES = range(10**12, 2 * 10**12)
+
+
+class Conversion(NamedTuple):
+    """How the values of a field become a column."""
+
+    # It raises a TypeError, ValueError or OverflowError for a bad value, and so for UNSET.
+    function: Callable[[Sequence[Any]], Array]
+    cell_type: int | None = None  # with which `CellReader` gives the same for usual values
 
 
 def parse_values(parser: Parser, name: str, values: Sequence[Any]) -> Array:
@@ -41,77 +52,94 @@ def parse_values(parser: Parser, name: str, values: Sequence[Any]) -> Array:
 
 def parse_time(parser: Parser, value: Any) -> int:
     """A request's time, spelled as in the log, in epoch milliseconds."""
-    time = convert(partial(_as_times, parser, "time"), "time", [value])[0]
-    if np.isnan(time):
+    if (time := _plain_time(parser, value)) is not None:
+        return time
+    column = convert(Conversion(partial(_as_times, parser, "time")), "time", [value])
+    if np.isnan(column[0]):
         raise DataError(f"{value!r:.60} is no time. Correct it, or leave `time` out.")
-    return int(time)
+    return int(column[0])
 
 
 def convert(conversion: Conversion, field: str, values: Sequence[Any]) -> Array:
     """The converted values, or a DataError that names their field."""
     try:
-        return conversion(values)
+        return conversion.function(values)
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f'Field "{field}": {error}') from None
 
 
 def feature_conversion(parser: Parser, name: str) -> Conversion:
     """The conversion for one of the parser's `types`."""
+    matching = parser.matching(name)
     match parser.types[name]:
         case "key":
-            return partial(keys_of_values, matching=parser.matching(name))
+            return Conversion(partial(keys_of_values, matching=matching), matching)
         case "number":
-            return as_numbers
+            return NUMBERS
         case "tags":
-            return partial(_as_tags, parser.matching(name), parser.config.features.max_tags)
+            return Conversion(partial(_as_tags, matching, parser.config.features.max_tags))
         case "text":
             encoder = parser.text
             assert encoder is not None
-            return lambda values: encoder.encode(list(map(_text, values)))
+            return Conversion(lambda values: encoder.encode(list(map(_text, values))))
         case "time":
-            return partial(_as_times, parser, parser.column(name))
+            return Conversion(partial(_as_times, parser, parser.column(name)))
 
 
 def field_conversion(parser: Parser, field: CandidateField) -> Conversion:
     """The conversion for a field that a policy reads."""
     match field.use:
         case "key":
-            return partial(_as_keys_or_lists, matching_of(parser, field))
+            matching = matching_of(parser, field)
+            return Conversion(partial(_as_keys_or_lists, matching), matching)
         case "number":
-            return as_numbers
+            return NUMBERS
         case "text":
-            return _as_texts
+            return Conversion(_as_texts)
         case "time":
-            return partial(_as_times, parser, field.name)
+            return Conversion(partial(_as_times, parser, field.name))
 
 
-def as_numbers(values: Sequence[Any]) -> Array:
+def _as_numbers(values: Sequence[Any]) -> Array:
     """Floats within ±LARGEST, with NaN for null."""
-    layout = f"{len(values)}d"
-    try:  # packing is several times as fast as `np.array`, and takes no text for a number
-        packed = struct.pack(layout, *values)
-    except struct.error:
-        try:
-            packed = struct.pack(layout, *[nan if value is None else value for value in values])
-        except struct.error:
-            packed = struct.pack(layout, *[parse_number(text_of(value)) for value in values])
-    numbers = np.empty(len(values))
-    _unpack_clipped(packed, numbers)
-    return numbers
+    numbers = (
+        value if isinstance(value, float | int | np.number) else parse_number(text_of(value))
+        for value in values
+    )
+    return np.fromiter(numbers, np.float64, len(values)).clip(-LARGEST, LARGEST)
+
+
+NUMBERS = Conversion(_as_numbers, NUMBER)
 
 
 def _as_times(parser: Parser, field: str, values: Sequence[Any]) -> Array:
     """Epoch milliseconds as floats, with NaN for null. They may be spelled as in the log."""
+    plain = [np.nan if value is None else _plain_time(parser, value) for value in values]
+    if None not in plain:
+        return np.array(plain, np.float64)
     log, frame = parser.config.log, pl.DataFrame({field: list(map(_text, values))})
     chunk = next(open_sources(frame, log.unfiltered_options)[0].chunks(rows=len(values)))
     times = chunk.times(field, log.timezone)
     return np.where(times == NO_TIME, np.nan, times)
 
 
-@compiled
-def _unpack_clipped(packed: bytes, numbers: Array) -> None:
-    for row, number in enumerate(np.frombuffer(packed, np.float64)):
-        numbers[row] = np.sign(number) * LARGEST if abs(number) > LARGEST else number
+def _plain_time(parser: Parser, value: Any) -> int | None:
+    """A recent epoch or ISO 8601 time in milliseconds, or None for one that needs the reader of
+    files. That reader takes longer than all the rest of a request."""
+    log = parser.config.log
+    if log.time_format:
+        return None
+    if isinstance(value, str) and _ISO_TIME.fullmatch(value):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+    if isinstance(value, datetime):
+        zoned = value if value.tzinfo else value.replace(tzinfo=ZoneInfo(log.timezone))
+        time = (zoned - _EPOCH) // _MILLISECOND
+    elif isinstance(value, int | float) and 0 < value < _PLAIN_TIMES.stop:
+        time = floor((value if value >= _PLAIN_TIMES.start else 1000 * value) + 1e-3)
+    else:
+        return None
+    return time if time in _PLAIN_TIMES else None
 
 
 def _as_tags(matching: Matching, most: int, values: Sequence[Any]) -> Keys:

@@ -1,7 +1,6 @@
 """The columns that a policy reads, from a model's signals, the candidates and the tables."""
 
 from collections.abc import Callable
-from functools import cached_property
 from operator import itemgetter
 from weakref import WeakKeyDictionary
 
@@ -40,9 +39,8 @@ class _Lookups:
         self._scorer, self.rows, self.signals = scorer, scored.rows, scored.columns
         self._slots: dict[str, Array] = {}
 
-    @cached_property
-    def history(self) -> Columns:
-        return self._scorer.history_of(self.rows, self._scorer.config.history_columns)
+    def history(self, name: str) -> Array:
+        return self._scorer.history_of(self.rows, [name])[name]
 
     def from_table(self, table: TableFields, column: Array) -> Array:
         if table.id_column not in self._slots:
@@ -146,7 +144,11 @@ class PolicyInputs:
         if name in scorer.columns:
             return lambda candidates: candidates.signals[name].astype(np.float64)
         if name in self._config.history_columns:
-            return lambda candidates: candidates.history[name].astype(np.float64)
+            nobody = np.zeros(0, np.uint64)  # so a model that cannot tell refuses the policy now
+            scorer.history_of(
+                Rows(features=dict.fromkeys(self._config.categorical, nobody)), [name]
+            )
+            return lambda candidates: candidates.history(name).astype(np.float64)
         learned_as = self._parser.types.get(name)
         if field.matching is None and (learned_as, field.use) in _READY:
             return lambda candidates: candidates.rows.features[name]
