@@ -21,11 +21,7 @@ class FieldSlots(Columnar):
 
     def of_fields(self, fields: Sequence[int] | None) -> tuple[Array, Array, Array]:
         """The slots of some fields (None for all): categories, tags, and 1 / the number of tags."""
-        slots, tags = self.slots, self.tags
-        if fields is not None:
-            chosen, first_tag = np.array(fields, np.int64), slots.shape[1]
-            slots = slots.take(chosen[chosen < first_tag], axis=1)
-            tags = tags.take(chosen[chosen >= first_tag] - first_tag, axis=1)
+        slots, tags = self._chosen(fields)
         if not tags.size:
             return slots, tags, tags
         share = 1 / np.maximum(1, np.count_nonzero(tags, axis=2)).astype(np.float32)
@@ -33,25 +29,34 @@ class FieldSlots(Columnar):
 
     def gather(self, table: Array, fields: Sequence[int] | None) -> Array:
         """A per-id table's rows as [n, fields, width]. A tag field gives the mean over its tags."""
-        every = range(self.slots.shape[1] + self.tags.shape[1])
-        chosen = np.array(sorted(every if fields is None else fields), np.int64)
-        rows = np.empty((len(self.slots), len(chosen), table.shape[1]), table.dtype)
-        slots, tags = (np.ascontiguousarray(each, np.int64) for each in (self.slots, self.tags))
-        _gather(table, slots, tags, chosen, rows)
+        slots, tags = self._chosen(fields)
+        if not tags.shape[1]:
+            return table.take(slots, axis=0)
+        rows = table.take(np.concatenate([slots, tags[:, :, 0]], axis=1), axis=0)
+        _average_tags(table, np.ascontiguousarray(tags, np.int64), rows)
         return rows
+
+    def _chosen(self, fields: Sequence[int] | None) -> tuple[Array, Array]:
+        if fields is None:
+            return self.slots, self.tags
+        chosen, first_tag = np.array(fields, np.int64), self.slots.shape[1]
+        return (
+            self.slots.take(chosen[chosen < first_tag], axis=1),
+            self.tags.take(chosen[chosen >= first_tag] - first_tag, axis=1),
+        )
 
 
 @compiled
-def _gather(table: Array, slots: Array, tags: Array, fields: Array, rows: Array) -> None:
-    first_tag, width = slots.shape[1], table.shape[1]
+def _average_tags(table: Array, tags: Array, rows: Array) -> None:
+    """Write the mean over each field's tags into the last fields of `rows`."""
+    first_tag, width = rows.shape[1] - tags.shape[1], table.shape[1]
     for row in range(len(rows)):
-        for at, field in enumerate(fields):
-            if field < first_tag:
-                for column in range(width):
-                    rows[row, at, column] = table[slots[row, field], column]
-                continue
-            count, rows[row, at] = 0, 0
-            for slot in tags[row, field - first_tag]:
+        for field in range(tags.shape[1]):
+            at, count = np.uint64(first_tag + field), 0
+            for column in range(width):
+                rows[row, at, column] = 0
+            for place in range(tags.shape[2]):
+                slot = np.uint64(tags[row, field, place])
                 count += slot != 0
                 for column in range(width if slot else 0):
                     rows[row, at, column] += table[slot, column]

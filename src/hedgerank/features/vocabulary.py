@@ -125,8 +125,12 @@ class Vocabulary:
 
 @compiled
 def _find(index: Array, keys: Keys, wanted: Keys, slots: Array) -> None:
-    for at, key in enumerate(wanted):
-        slots[at] = index[_place_of(index, keys, key)]
+    last = np.uint64(len(index) - 1)
+    for at in range(len(wanted)):  # a loop with no branch, so that the cache misses overlap
+        slots[at] = index[wanted[at] & last]
+    for at in range(len(wanted)):
+        if keys[np.uint64(slots[at])] != wanted[at]:
+            slots[at] = index[_place_of(index, keys, wanted[at])]
 
 
 @compiled

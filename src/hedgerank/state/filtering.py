@@ -88,9 +88,9 @@ def replay(
     size, count = MOST_TAGS * len(fields.salt), len(tasks.level)
     row = _Row(
         np.empty(size, np.uint64),
-        np.empty(size, np.int64),
+        np.empty(size, np.uint32),  # numba checks each use of a signed index for a minus
         np.empty(size, np.float32),
-        np.empty(size, np.int64),
+        np.empty(size, np.uint32),
         np.empty(size, np.float32),
         np.empty(count, np.float32),
         np.empty(count, np.float32),
@@ -127,26 +127,25 @@ def _find_keys(fields: Fields, rows: tuple[Keys, Keys, Array], at: int, row: _Ro
     count = 0
     for field, salt in enumerate(fields.salt):
         hashed, complete = salt, True
-        for column in fields.columns[field]:
-            if column != NOWHERE:
+        for column in (fields.columns[field, 0], fields.columns[field, 1]):
+            if column > NOWHERE:
                 hashed = combine(hashed, keys[at, column])
                 complete &= keys[at, column] != 0
-        if fields.length[field] != NOWHERE:
+        if fields.length[field] > NOWHERE:
             place = bin_of(lengths[at, fields.length[field]], fields.bins[field])
             hashed = combine(hashed, np.uint64(place))
-        first = count
         if complete and fields.tags[field] == NOWHERE:
-            row.key[count] = field_key(salt, hashed)
+            row.key[count], row.field[count], row.x[count] = field_key(salt, hashed), field, 1
             count += 1
         elif complete:
+            first = count
             for place in range(min(MOST_TAGS, tags.shape[2])):
                 tag = tags[at, fields.tags[field], place]
                 if tag != 0:
                     row.key[count] = field_key(salt, combine(hashed, tag))
                     count += 1
-        for each in range(first, count):
-            row.field[each] = field
-            row.x[each] = 1 if count == first + 1 else 1 / math.sqrt(count - first)
+            for each in range(first, count):
+                row.field[each], row.x[each] = field, 1 / math.sqrt(count - first)
     return count
 
 
