@@ -55,15 +55,26 @@ SIMULATED: dict[str, Any] = {
 
 
 def kuairand(data: Path, seeds: int) -> Iterator[Row]:
-    """KuaiRand's test days, given user and length."""
+    """KuaiRand's test days, given user and length, with no update.
+
+    A `[live]` model is judged twice: with each outcome sent to it, and with none.
+    """
     split = datasets.kuairand(data / "kuairand")
+    frozen = {name: section for name, section in split.config.items() if name != "live"}
     for seed in range(seeds):
-        config = split.config | {"training": {"seed": seed}}
-        model = hedgerank.fit(config | {"debias": BRANCHES}, split.train)
-        plain = hedgerank.fit(config, split.train).score(split.test)
-        same = model.score(split.test).select(plain.columns).equals(plain)
-        for row in _checks(model.evaluate(split.test)):
-            yield {"seed": seed} | row | {"ranker unchanged": same}
+        for live in ({}, {"live": {"after": "play_time_ms / 1000"}}):
+            config = frozen | live | {"training": {"seed": seed}}
+            model = hedgerank.fit(config | {"debias": BRANCHES}, split.train)
+            scored = model.score(split.test)
+            state = {"state": "[live], with events" if live else "frozen"}
+            yield from ({"seed": seed} | state | row for row in _checks(model.evaluate(split.test)))
+            if live:
+                yield from (
+                    {"seed": seed, "state": "[live], no events"} | row for row in _left(scored)
+                )
+            if not seed:
+                plain = hedgerank.fit(config, split.train).score(split.test)
+                assert scored.select(plain.columns).equals(plain), "a branch changed the ranker"
 
 
 def lightgbm(data: Path, seeds: int) -> Iterator[Row]:
@@ -123,20 +134,7 @@ def simulated(data: Path, seeds: int) -> Iterator[Row]:
                 scored[updated].append(each.score(day))
             model.update(day)
         for updated, days in scored.items():
-            rows = pl.concat(days)
-            for name, branch in BRANCHES.items():
-                raw, z, percentile, length = (
-                    rows[column].to_numpy()
-                    for column in (branch["task"], f"{name}.z", f"{name}.percentile", LENGTH)
-                )
-                yield {
-                    "seed": seed,
-                    "updated": updated,
-                    "task": branch["task"],
-                    "prediction with length": f"{correlation(raw, length):+.3f}",
-                    "z with length": f"{correlation(z, length):+.4f}",
-                    "KS": f"{ks_from_uniform(percentile):.3f}",
-                }
+            yield from ({"seed": seed, "updated": updated} | row for row in _left(pl.concat(days)))
 
 
 def preference(data: Path, seeds: int) -> Iterator[Row]:
@@ -210,6 +208,21 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def _fit(world: VideoPlatform, config: Row, log: Any, **options: Any) -> hedgerank.Model:
     return hedgerank.fit(config, log, users=world.users(), items=world.items(), **options)
+
+
+def _left(scored: pl.DataFrame) -> Iterator[Row]:
+    """How much of the length is left in z, for rows that `score` gave."""
+    for name, branch in BRANCHES.items():
+        raw, z, percentile, length = (
+            scored[column].to_numpy()
+            for column in (branch["task"], f"{name}.z", f"{name}.percentile", LENGTH)
+        )
+        yield {
+            "task": branch["task"],
+            "prediction with length": f"{correlation(raw, length):+.3f}",
+            "z with length": f"{correlation(z, length):+.4f}",
+            "KS": f"{ks_from_uniform(percentile):.3f}",
+        }
 
 
 def _checks(report: Report) -> Iterator[Row]:

@@ -10,9 +10,6 @@ policies. The last table times `Policy.rank` alone on a million candidates.
 """
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -22,6 +19,7 @@ import polars as pl
 import hedgerank
 from benchmarks import harness, logs
 from benchmarks.logs import ITEM, LABEL, USER
+from benchmarks.rank import cpu_seconds
 from hedgerank.policy.policy import Policy
 from hedgerank.scoring.ranking import Decider
 
@@ -44,17 +42,6 @@ def item_table(log: pl.DataFrame) -> pl.DataFrame:
         stock=rng.integers(10, size=len(items)),
         promoted=rng.random(len(items)) < 0.01,
     )
-
-
-def cpu_seconds(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The median CPU time of each piece of work, after one round to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in work}
-    for _ in range(rounds + 1):
-        for name, function in work.items():
-            start = time.process_time()
-            function()
-            times[name].append(time.process_time() - start)
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
 def rank_all(decider: Decider, requests: list[tuple[Any, ...]], top: int | None) -> None:
