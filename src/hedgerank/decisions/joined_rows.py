@@ -52,9 +52,11 @@ def tolerantly(convert: Callable[[slice], Array], part: slice, blank: Array) -> 
 
 def converted(field: JsonField, conversion: Conversion, *, optional: bool) -> Array:
     """A field's column. A row that leaves it out is absent if it is optional, and else unknown."""
-    field, unknown = field.compacted(), conversion([None])
+    field, unknown = field.compacted(), conversion.function([None])
     values = field.values or [None]
-    column = tolerantly(lambda part: conversion(values[part]), slice(0, len(values)), unknown)
+    column = tolerantly(
+        lambda part: conversion.function(values[part]), slice(0, len(values)), unknown
+    )
     if not field.given.all():
         column = stacked([column, absent_like(column, 1) if optional else unknown])
     return column[field.index]
