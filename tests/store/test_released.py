@@ -29,10 +29,14 @@ def test_a_released_model_scores_as_it_did_and_learns_on(folder, tmp_path):
     rows, expected = (pl.read_parquet(folder / f"{n}.parquet") for n in ("next", "scores"))
     scored = model.score(rows).select(expected.columns)
     assert_frame_equal(scored, expected, rel_tol=1e-3, abs_tol=1e-4)
+    assert model.evaluate(rows)["uncertainty"].tables["audit"].height
+    assert model.inspect()["uncertainty"].tables["variance"].height
     assert model.update(folder / "learned.parquet").skipped_rows > 0
     with pytest.raises(hedgerank.RefusedError, match='task "click" has a mean label of 0,'):
         model.update(rows.with_columns(clicked=0))
     assert model.update(rows).rows == len(rows)
+    assert not model.scorer.left_out
+    assert model.score(rows)["click.link_sd"].is_between(0.1, 2).all()
     model.save(tmp_path / "model")
     assert hedgerank.load(tmp_path / "model").score(rows).columns == model.score(rows).columns
 

@@ -15,12 +15,14 @@ def _scored_log(days, rows=3000, seed=0):
     for day in days:
         rng = np.random.default_rng([seed, day])
         item, logit = rng.integers(300, size=rows), rng.normal(-0.5, 0.8, rows)
+        truth = 1 / (1 + np.exp(-logit - miss[item]))
         columns = {
             "time": (19_723 + day) * 86_400 + rng.integers(86_400, size=rows),
             "user_id": rng.integers(400, size=rows),
             "item_id": item,
             "theirs": 1 / (1 + np.exp(-logit)),
-            "clicked": (rng.random(rows) < 1 / (1 + np.exp(-logit - miss[item]))).astype(int),
+            "clicked": (rng.random(rows) < truth).astype(int),
+            "truth": truth,
         }
         frames.append(pl.DataFrame(columns))
     return pl.concat(frames)

@@ -27,7 +27,7 @@ def test_without_deciles_of_the_prediction_the_critic_flags_the_noisiest_labels(
     assert near_a_half(scored_with(within=["activity"]).filter("click.risky_error")) > 0.95
 
 
-def test_the_papers_prior_changes_the_prior_and_not_the_evidence(scored_with, usual):
+def test_the_papers_prior_changes_the_prior_and_not_link_sd(scored_with, usual):
     scored = scored_with(prior="paper")
     assert scored["click.link_sd"].equals(usual["click.link_sd"])
     assert scored["click.prior_variance"].mean() > 2 * usual["click.prior_variance"].mean()

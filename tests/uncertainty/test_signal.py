@@ -41,6 +41,7 @@ def test_every_kind_of_task_gets_every_column(model, scored):
             assert scored[f"{task}.{name}"].is_finite().all()
             assert scored[f"{task}.{name}"].min() >= 0
             assert scored[f"{task}.risky_{name}"].mean() < 0.2
+        assert scored[task].is_between(scored[f"{task}.low"], scored[f"{task}.high"]).all()
         raised = scored.select(pl.any_horizontal(f"{task}.risky_{name}" for name in ALL[:3]))
         assert scored[f"{task}.risky"].to_list() == raised.to_series().to_list()
 
@@ -70,7 +71,7 @@ def test_saving_and_loading_does_not_change_an_update(model, today, same_state, 
 def test_evaluate_sets_the_labels_noise_beside_the_estimates(model, today):
     section = model.evaluate(today)["uncertainty"]
     tracking = section.tables["tracking"].filter(task="click")
-    assert set(tracking["estimate"]) == {*ALL, "item_link_sd", "p(1-p)"}
+    assert set(tracking["estimate"]) == {*ALL, "user_link_sd", "item_link_sd", "p(1-p)"}
     spearman = dict(tracking.select("estimate", "spearman").rows())
     assert spearman["error"] > spearman["p(1-p)"] - 0.05 > abs(spearman["random"])
     for name in ("by_age", "by_activity"):
@@ -114,7 +115,7 @@ def test_the_example_is_the_papers_rule(platform):
         assert flags.is_sorted()
 
 
-def test_evidence_falls_with_an_items_age(platform):
+def test_the_items_variance_falls_with_an_items_age(platform):
     config, given, world = platform
     model = hedgerank.fit(config | {"uncertainty": {}, "policy": {}}, **given)
     ages = model.evaluate(world.copy().log(1))["uncertainty"].tables["by_age"]

@@ -6,15 +6,16 @@ import torch
 from scipy import stats
 
 from hedgerank.core.metrics import correlation
-from hedgerank.evaluation.uncertainty.audit import ranks, relative_aurc
-from hedgerank.signals.uncertainty.evidence import fit_curve
-from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
+from hedgerank.evaluation.uncertainty.tracking import ranks, relative_aurc
+from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior, Targets
 from hedgerank.signals.uncertainty.residuals import Residuals, originals
 from hedgerank.signals.uncertainty.thresholds import RiskThresholds, cut
+from hedgerank.signals.uncertainty.variance import fit_line
 
 
 def tensors(**columns):
-    return {name: torch.tensor(values, dtype=torch.float64) for name, values in columns.items()}
+    given = {name: torch.tensor(values, dtype=torch.float64) for name, values in columns.items()}
+    return Targets(**dict.fromkeys(Targets._fields) | given)
 
 
 def test_for_equal_rows_the_default_prior_is_the_beta_binomial():
@@ -33,12 +34,12 @@ def test_for_equal_rows_the_default_prior_is_the_beta_binomial():
 def test_the_papers_priors_are_the_beta_bernoulli_and_the_gamma_exponential():
     outputs = torch.tensor([[4.0], [2.0]], dtype=torch.float64)
     rows, binary, amount = tensors(label=[1], mean=[0.4]), *map(PaperPrior, ("binary", "amount"))
-    a, b = map(float, binary.parameters(outputs, rows["mean"]))
+    a, b = map(float, binary.parameters(outputs, rows.mean))
     assert binary.loss(outputs, rows) == pytest.approx(-stats.betabinom.logpmf(1, 1, a, b))
-    assert binary.variance(outputs, rows["mean"], None) == pytest.approx(stats.beta.var(a, b))
-    a, b = map(float, amount.parameters(outputs, rows["mean"]))
+    assert binary.variance(outputs, rows.mean, None) == pytest.approx(stats.beta.var(a, b))
+    a, b = map(float, amount.parameters(outputs, rows.mean))
     assert amount.loss(outputs, rows) == pytest.approx(-stats.lomax.logpdf(1, a, scale=b))
-    assert amount.variance(outputs, rows["mean"], None) == pytest.approx(
+    assert amount.variance(outputs, rows.mean, None) == pytest.approx(
         stats.invgamma.var(a, scale=b)
     )
 
@@ -65,11 +66,12 @@ def test_a_copy_shares_ids_time_and_prediction():
     assert originals(ids[:, :1], None, predictions).all()
 
 
-def test_the_curve_is_recovered_from_exact_bins_and_never_goes_negative():
-    seen, pairs = np.append(0, np.geomspace(0.1, 1000, 20)), np.full(21, 1e6)
-    shared = pairs * (0.4 / (1 + 0.1 * seen) + 0.03)
-    assert fit_curve(pairs, shared, pairs * seen) == pytest.approx((0.4, 0.1, 0.03), rel=0.02)
-    assert fit_curve(pairs, -shared, pairs * seen)[::2] == (0, 0)
+def test_the_line_is_the_prior_without_evidence_and_the_truth_with_it_and_never_negative():
+    assert fit_line(np.zeros((2, 3)), 0.3, 0.05) == pytest.approx((0.3, 0.05))
+    inputs = np.stack([np.linspace(0, 1, 20), np.ones(20)])
+    for truth, best in (((0.4, 0.03), (0.4, 0.03)), ((-0.2, 0.3), (0, 0.2)), ((-1, -1), (0, 0))):
+        equations = 1e6 * inputs @ np.column_stack([inputs.T, truth @ inputs])
+        assert fit_line(equations, 0.3, 0.05) == pytest.approx(best, abs=1e-3)
 
 
 def test_a_threshold_takes_the_nearer_side_of_a_tie():

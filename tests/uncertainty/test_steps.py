@@ -3,6 +3,7 @@ import pytest
 
 from hedgerank.config import Config
 from hedgerank.core.errors import ConfigError
+from hedgerank.policy.estimators import pending_of
 from hedgerank.policy.policy import Policy
 
 COLUMNS = {
@@ -34,6 +35,20 @@ def test_deboost_takes_its_weight_off_risky_rows_once():
 )
 def test_explore_counts_the_upper_bound_in_the_value_model(kind, bound):
     assert change(kind, do="explore")[:2] == pytest.approx([2 * (bound - 0.5), 0])
+
+
+@pytest.mark.parametrize(("using", "others"), [("item_link_sd", 0), ("link_sd", 5)])
+def test_pending_impressions_shrink_only_the_items_part_of_the_bound(using, others):
+    step = {"do": "explore", "task": "t", "weight": 1, "using": [using]}
+    policy, pending = Policy.read({"value": {"t": 1}, "steps": [step]}), np.array([0, 0.75, 1e9])
+    columns = {"t": np.zeros(3), "t.item_link_sd": np.full(3, 2), "t.link_sd": np.full(3, 3)}
+    ranking = policy.rank(columns | {pending_of("t"): pending}, np.zeros(3, int), {"t": "real"})
+    assert ranking.score**2 == pytest.approx(others + 1 / (1 / 4 + pending))
+
+
+def test_link_sd_needs_the_posteriors(configure):
+    with pytest.raises(ConfigError, match="read from the posteriors"):
+        Config.read(configure(uncertainty={}, state={"posteriors": False}))
 
 
 def test_explore_with_the_papers_scores_adds_the_larger():

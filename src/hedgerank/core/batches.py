@@ -72,6 +72,9 @@ class Batch(FieldSlots):
     facts: Array  # [n, FACTS], unscaled; activity is 1 for high
     given: Array  # [n, tasks]: a team's own scores on the link scale, NaN where there is none
     position: Array  # [n]: 0 when left out, else 1 + the position, up to a limit
+    # [n, tasks with a `link_sd`, parts]: the share of each part's prior variance that the
+    # posteriors have explained. None if no task has a `link_sd`.
+    explained: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +90,9 @@ class LabelledBatch(Batch):
     trial: Trial | None = None
     # [n, tasks]: in a correction, the label as it is now less the label as it was learned; else 0.
     label_changes: Array | None = None
+    # [n], in a live model: whether the row read the state of the period's start, and so knew
+    # nothing of the period's other outcomes. In any other model every row does.
+    stale: Array | None = None
 
     def impressions(self) -> LabelledBatch:
         """The rows that the user saw."""

@@ -11,6 +11,7 @@ import numpy as np
 Kind = Literal["binary", "amount", "real"]
 
 _EDGE = 1e-7
+_LARGEST = 1e6  # of an amount in its unit, so that float32 can hold fourth powers
 
 
 def to_link(kind: Kind, mean: Any, xp: ModuleType = np) -> Any:
@@ -26,3 +27,11 @@ def from_link(kind: Kind, link: Any, xp: ModuleType = np) -> Any:
     if kind == "binary":
         return 1 / (1 + xp.exp(-xp.clip(link, -60, 60)))
     return xp.exp(xp.clip(link, -60, 60)) if kind == "amount" else link
+
+
+def information(kind: Kind, mean: Any) -> Any:
+    """q, the Fisher information that one label holds about its link, which is also the variance of
+    the label's own noise. An amount or a real is taken in the unit in which that is so."""
+    if kind == "binary":
+        return mean * (1 - mean)
+    return mean.clip(max=_LARGEST) if kind == "amount" else mean * 0 + 1

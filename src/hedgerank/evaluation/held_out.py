@@ -40,6 +40,9 @@ class ScoredLog(Columnar):
     ranking: Columns = field(default_factory=dict)  # as the server would rank by them
     at_window_start: Columns = field(default_factory=dict)  # from the live state at that time
     frozen: Columns = field(default_factory=dict)  # from the state that a live model saved
+    frozen_columns: Columns = field(
+        default_factory=dict
+    )  # `columns` from that state, for the audit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,4 +143,5 @@ def _scored(scorer: Scorer, block: _Block) -> ScoredLog:
         ranking={} if rows.position is None else without_position(served),
         at_window_start=without_position(block.at_window_start) if block.at_window_start else {},
         frozen=without_position(frozen) if block.live else {},
+        frozen_columns=scorer.columns_of(rows, frozen) if block.live and config.uncertainty else {},
     )

@@ -26,6 +26,7 @@ from hedgerank.state.counters import Counters
 from hedgerank.state.history import History, Readings
 from hedgerank.state.interactions import Interactions
 from hedgerank.state.outcomes import NO_CLOCK, Outcomes, RowKeys
+from hedgerank.state.posterior_fields import PARTS
 from hedgerank.state.posteriors import Posteriors
 
 AGE_GAIN = 0.3  # the network reads this times log(1 + an item's age in days)
@@ -164,7 +165,11 @@ class Encoder:
             facts[:, _VIEWS] = readings.views[:, self._ids["item"]]
         for column in self._dated(rows, slots, facts):
             numbers[:, at], at = column, at + 1
-        numbers[:, at:] = readings.posteriors
+        inputs = numbers.shape[1] - at
+        numbers[:, at:], explained = (
+            readings.posteriors[:, :inputs],
+            readings.posteriors[:, inputs:],
+        )
         given, position = given_links(self.config, rows, size), positions(rows, size)
         return Batch(
             slots=slots,
@@ -173,6 +178,7 @@ class Encoder:
             facts=facts,
             given=given,
             position=position,
+            explained=explained.reshape(size, -1, len(PARTS)).copy() if explained.size else None,
         )
 
     def _learned(self, slots: Array) -> Array:

@@ -102,6 +102,7 @@ class Layout:
             for task in dict.fromkeys([0, *graded[:1]]):
                 effects[members, task] = add(f"{group}.{self.labelled[task]}_effect", of or every)
             explained[members] = add(f"{group}.explained", of or every)
+        uncertain = config.uncertainty.with_link_sd(config) if config.uncertainty else []
         return PosteriorLayout(
             fields=fields,
             kinds=kinds,
@@ -112,6 +113,7 @@ class Layout:
             outputs=len(self.numbers) - first,
             effects=effects,
             explained=explained,
+            uncertain=[self.labelled.index(task) for task in uncertain],
         )
 
     def select(self, names: Iterable[str]) -> Selection:

@@ -67,9 +67,9 @@ class LearningEncoder(Encoder):
         times = self._sound_times(rows)
         known_at = self._known_at(rows, times) if self.config.live else times
         outcomes = self._outcomes(rows, keys, known_at)
-        readings = self._read_and_learn(rows, times, outcomes, self._at_start)
+        readings, stale = self._read_and_learn(rows, times, outcomes, self._at_start)
         batch = self._labelled(
-            rows, self._batch(rows, keys, tag_slots, numbers, readings), outcomes
+            rows, self._batch(rows, keys, tag_slots, numbers, readings), outcomes, stale
         )
         self._note_days(batch)
         self._remember_attributes(given)
@@ -123,7 +123,8 @@ class LearningEncoder(Encoder):
 
     def _read_and_learn(
         self, rows: LoggedRows, times: Array, outcomes: Outcomes, at_start: History
-    ) -> Readings:
+    ) -> tuple[Readings, Array | None]:
+        """What each row reads, and `LabelledBatch.stale`."""
         history, user, size = self.history, self.config.log.user, len(times)
         moments = history.counters.moments + history.counters.note(outcomes)
         numbers = (
@@ -137,12 +138,12 @@ class LearningEncoder(Encoder):
         if not self.config.live:
             at_start.read(outcomes, np.arange(size), NO_CLOCK, readings)
             history.update(outcomes)
-            return readings
+            return readings, None
         resumed = history.replay(outcomes, times, rows.requests(user), outcomes, readings)
         visits = combine(users, (times // _VISIT).view(np.uint64))
-        stale = np.flatnonzero(resumed | (uniform(visits) < _STALE_SHARE))
-        at_start.read(outcomes, stale, times[stale], readings)
-        return readings
+        stale = resumed | (uniform(visits) < _STALE_SHARE)
+        at_start.read(outcomes, np.flatnonzero(stale), times[stale], readings)
+        return readings, stale
 
     def _sample(self, outcomes: Outcomes, times: Array, draws: Array) -> None:
         if len(rows := np.flatnonzero(outcomes.counted & (draws <= self._search.share))):
@@ -153,7 +154,9 @@ class LearningEncoder(Encoder):
                 SampledRows(**vars(outcomes), asked=asked, released=released, draw=draws[rows])
             )
 
-    def _labelled(self, rows: LoggedRows, batch: Batch, outcomes: Outcomes) -> LabelledBatch:
+    def _labelled(
+        self, rows: LoggedRows, batch: Batch, outcomes: Outcomes, stale: Array | None
+    ) -> LabelledBatch:
         labels, changes, ids = outcomes.labels, None, len(self.config.log.ids)
         if rows.learned_labels or labels.shape[1] < len(self.config.tasks):
             labels, learned = label_matrices(rows, list(self.config.tasks))
@@ -169,6 +172,7 @@ class LearningEncoder(Encoder):
             time=rows.time,
             request=None if rows.request_id is None else rows.requests(self.config.log.user),
             trial=rows.trial,
+            stale=stale,
         )
 
     def _note_days(self, batch: LabelledBatch) -> None:

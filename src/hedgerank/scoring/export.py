@@ -204,8 +204,10 @@ class _Describer:
                 "number": None if used.length[n] == NOWHERE else layout.lengths[used.length[n]],
                 "bins": int(used.bins[n]),
                 "priors": used.priors[n].tolist(),
-                "effects": [None if out == NOWHERE else out for out in used.effects[n].tolist()],
+                "effects": _outputs(used.effects[n]),
                 "explained": int(used.explained[n]),
+                "part_outputs": _outputs(used.parts[n]),
+                "part_shares": used.part_share[n].tolist(),
             }
             for n in range(len(used.salt))
         ]
@@ -217,9 +219,14 @@ class _Describer:
             "most_tags": MOST_TAGS,
             "levels": posteriors.levels.tolist(),
             "binary": [kind == "binary" for kind in posteriors.layout.kinds],
-            "outputs": len(outputs),
+            "outputs": posteriors.layout.width,
+            "first_part": len(outputs),
             "fields": fields,
         }, {number.name: {"from": "posterior", "output": n} for n, number in enumerate(outputs)}
+
+
+def _outputs(indices: Array) -> list[int | None]:
+    return [None if index == NOWHERE else index for index in indices.tolist()]
 
 
 def _script() -> str:

@@ -3,12 +3,14 @@
 The model scores as it did. It keeps the keys of its ids, and its first update adds the posteriors.
 """
 
+import re
 from typing import Any
 
 import numpy as np
 
 from hedgerank.core.saved import SavedArrays
 from hedgerank.features.parsing import CREATED
+from hedgerank.state.posterior_fields import PARTS
 
 _DAY = 86_400_000
 _RENAMED = {"encoder/history/": "encoder/history/counters/", "/@created": f"/{CREATED}"}
@@ -25,6 +27,8 @@ def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:
     _feed_history(manifest["config"]["tasks"], manifest["periods"], arrays)
     if "network/weights/ranker.wide" in arrays:
         _ranker(manifest["config"]["tasks"], arrays)
+    if manifest["config"]["uncertainty"]:
+        _uncertainty(manifest, arrays)
 
 
 def _check(arrays: SavedArrays) -> None:
@@ -97,3 +101,35 @@ def _ranker(tasks: dict[str, Any], arrays: SavedArrays) -> None:
         "moments": moments,
     }
     arrays |= {f"network/weights/ranker.shrinkage.{name}": a for name, a in shrinkage.items()}
+
+
+def _uncertainty(manifest: dict[str, Any], arrays: SavedArrays) -> None:
+    """The graph goes on giving `link_sd` from its own table of evidence. The next update reads it
+    from the posteriors instead, and adds the interval."""
+    notes, signal = manifest["signals"]["uncertainty"], "network/weights/signal:uncertainty."
+    renamed = {
+        f"task:{task}.0.heads.": f"paper.heads.{n}." for n, task in enumerate(notes["tasks"])
+    }
+    for path in [path for path in arrays if path.startswith(signal)]:
+        name, array = path.removeprefix(signal), arrays.pop(path)
+        for old, new in renamed.items():
+            name = name.replace(old, new)
+        if not re.fullmatch(r"task:.*\.0\.(evidence\.\w+|totals)|recent\.seen\d+", name):
+            arrays[signal + name.removeprefix("baselines.")] = array
+    has_link_sd = "link_sd" in manifest["config"]["uncertainty"]["estimators"]
+    tasks = list(notes["tasks"]) if has_link_sd else []
+    shape = len(arrays[f"{signal}recent.position"]), len(tasks), len(PARTS)
+    arrays[f"{signal}recent.explained"] = np.zeros(shape, np.float32)
+    notes["variance"] = {}
+    for task, learned in notes["tasks"].items():
+        curves, learned["unit"] = learned["curves"], learned["unit"] or 1.0
+        if has_link_sd:  # a / (1 + bI) + c has nearly the meaning that a × u + c has
+            notes["variance"][task] = {part: curves.get(part, [0, 0, 0])[::2] for part in PARTS}
+    if has_link_sd:
+        lines = [list(parts.values()) for parts in notes["variance"].values()]
+        arrays[f"{signal}variance.coefficients"] = np.array(lines, np.float32)
+        arrays[f"{signal}variance.equations"] = np.zeros((*shape[1:], 2, 3))
+    endings = ["low", "high", *(["user_link_sd"] if manifest["config"]["log"]["user"] else [])]
+    reason = "it was saved by an earlier release, and gains this column with its next update."
+    for left_out in (notes["left_out"], manifest["graph"]["left_out"]):
+        left_out |= {f"{task}.{ending}": reason for task in tasks for ending in endings}

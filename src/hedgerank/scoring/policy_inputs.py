@@ -13,8 +13,10 @@ from hedgerank.core.rows import Rows
 from hedgerank.features.fields import overlaid
 from hedgerank.features.requests import lacking
 from hedgerank.features.table_fields import KeptTables, TableFields
+from hedgerank.policy.estimators import pending_of
 from hedgerank.policy.fields import CandidateField, FieldValues
 from hedgerank.policy.policy import Policy
+from hedgerank.policy.steps.explore import Explore
 from hedgerank.scoring.scorer import Scored, Scorer
 
 # A feature serves a policy as it is if its type and the use are one of these pairs.
@@ -64,6 +66,7 @@ class PolicyInputs:
     Attributes:
         policy: With the default value model, if it had none.
         fields: What it reads from candidates besides their features, and expects in `Rows.extra`.
+        explored: The tasks for which the policy counts pending impressions.
     """
 
     def __init__(self, scorer: Scorer, policy: Policy) -> None:
@@ -76,6 +79,11 @@ class PolicyInputs:
         self._readers: dict[CandidateField, _Reader] = {}
         self._terms: dict[str, Callable[[FieldValues], Array]] = {}
         self._conditions: dict[str, Callable[[FieldValues], Array]] = {}
+        self.explored = {
+            step.task
+            for step in policy.steps
+            if scorer.pending and isinstance(step, Explore) and step.is_upper_bound
+        }
         numbers = {*policy.value, *policy.numbers()}
         for name in dict.fromkeys([*policy.value, *policy.names()]):
             if name in scorer.columns:
@@ -91,15 +99,19 @@ class PolicyInputs:
 
     def columns(self, scored: Scored[Rows], size: int) -> Columns:
         """Every signal and everything else that the policy reads, for `size` scored rows."""
+        pending = {
+            pending_of(task): self._scorer.pending_information(scored, task)
+            for task in self.explored
+        }
         if not self._terms and not self._conditions:
-            return scored.columns
+            return scored.columns | pending
         candidates = _Lookups(self._scorer, scored)
         values = {field: read(candidates) for field, read in self._readers.items()}
         with np.errstate(all="ignore"):
             added = {name: term(values) for name, term in self._terms.items()}
             added |= {name: np.abs(test(values)) > 0 for name, test in self._conditions.items()}
         full = {n: c if len(c) == size else c.repeat(size, axis=0) for n, c in added.items()}
-        return scored.columns | full
+        return scored.columns | pending | full
 
     def is_number(self, name: str) -> bool:
         """See `ColumnTypes`."""

@@ -10,14 +10,16 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array, Columns, concat, count, fingerprints, take
 from hedgerank.core.batches import Batch
 from hedgerank.core.errors import ConfigError, RefusedError
-from hedgerank.core.keys import uniform
-from hedgerank.core.links import from_link
+from hedgerank.core.keys import MISSING, uniform
+from hedgerank.core.links import from_link, information
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.layout import FACTS
 from hedgerank.features.overlay import Overlay
+from hedgerank.policy.estimators import PART_OF
 from hedgerank.scoring.runtime import open_session
 from hedgerank.scoring.snapshot import Snapshot
+from hedgerank.state.pending import PendingImpressions
 
 _ENCODED = 8192  # rows at a time, so that the work stays in the cache
 _RUN = 512
@@ -46,6 +48,9 @@ class Scorer:
         self._outputs: dict[str, str] = manifest["graph"]["columns"]
         self._overlay: Overlay | None = None
         self._overlay_lock = threading.Lock()
+        self.pending: PendingImpressions | None = None  # only if there is something to explore by
+        if any(name.endswith(f".{PART_OF['item']}") for name in self.columns):
+            self.pending = PendingImpressions(self.config.serving.wait_minutes, self.newest)
         self._session = open_session(snapshot.graph)
         inputs = [each.name for each in self._session.get_inputs()]
         tables = manifest["graph"]["tables"]
@@ -70,10 +75,26 @@ class Scorer:
         return Scored(rows, concat(parts))
 
     def observe(self, rows: LoggedRows) -> None:
-        """Let outcomes count from now on, in memory only. The snapshot stays as it is."""
+        """Let outcomes count from now on, in memory only. The snapshot stays as it is.
+
+        An impression with no label is pending, until one with its user and item brings a label.
+        """
         with self._overlay_lock:
             self._overlay = self._overlay or Overlay(self.encoder)
             self._overlay.observe(self.encoder.complete(rows))
+            if self.pending:
+                self._note_pending(self.pending, rows, self._overlay.history.clock)
+
+    def pending_information(self, scored: Scored[Rows], task: str) -> Array:
+        """The precision that the pending impressions of each row's item will add to its link, if
+        each is as informative as this row would be."""
+        assert self.pending is not None
+        rows, kind = scored.rows, self.config.kinds[task]
+        time = int(rows.time.max()) if rows.time is not None and len(rows.time) else None
+        counts = self.pending.counts(rows.features[str(self.config.log.item)], time)
+        unit = self.snapshot.manifest["signals"]["uncertainty"]["tasks"][task]["unit"]
+        each = information(kind, scored.columns[task] / unit)
+        return counts * (each / unit**2 if kind == "real" else each)
 
     def history_of(self, rows: Rows, columns: Sequence[str]) -> Columns:
         """The columns `seen` and `done.TASK`: whether each row's user has had its item, and done
@@ -115,6 +136,20 @@ class Scorer:
             parts = (take(inputs, slice(start, start + _RUN)) for start in range(0, size, _RUN))
             outputs = np.hstack([self._run(part, count(part)) for part in parts])
         return self._named(rows, outputs, batch.facts.T)
+
+    def _note_pending(self, pending: PendingImpressions, rows: LoggedRows, clock: int) -> None:
+        log, labelled = self.config.log, np.zeros(len(rows), bool)
+        for labels in rows.labels.values():
+            labelled |= ~np.isnan(labels)
+        items, users = rows.features[str(log.item)], rows.requests(log.user)
+        if log.user:
+            users = np.where(rows.features[log.user] == MISSING, users, rows.features[log.user])
+        shown, times = np.flatnonzero(rows.impression & ~labelled), None
+        if rows.time is not None:
+            shown = shown[np.argsort(rows.time[shown], kind="stable")]
+            times = rows.time[shown].clip(max=clock)
+        pending.add(users[shown], items[shown], times)
+        pending.end(users[labelled], items[labelled])
 
     def _encode(self, rows: Rows) -> Batch:
         if not self._overlay:

@@ -30,10 +30,11 @@ class Context:
 class View:
     """Rows as the scoring graph sees them, with the ranker's work done and no gradient."""
 
-    slots: Tensor  # these four as in a `Batch`
+    slots: Tensor  # these five as in a `Batch`
     numbers: Tensor
     facts: Tensor
     position: Tensor
+    explained: Tensor  # 0 where the batch has none
     noise: Tensor  # [n], uniform in [0, 1); when scoring, a hash of the row
     links: Tensor  # [n, tasks], built in or logged; NaN only where a log lacks its score
     embedded: Tensor | None  # [n, fields, dimension]; these three are None with no ranker
@@ -55,6 +56,7 @@ class PeriodContext:
     view: Callable[[Batch], View]  # any batch, through the weights as they are now
     prequential: View | None  # of `sample`, by the model as it stood before the period
     candidates: Batch | None = None  # for `calibrate`: a capped batch of logged candidates
+    prior_variances: Array | None = None  # for `calibrate`: see `Posteriors.prior_variances`
     last: bool = False  # for `calibrate`: this `fit` or `update` ends with it
 
 

@@ -42,6 +42,8 @@ class Fields(NamedTuple):
     priors: Array  # [fields, tasks]
     effects: Array  # [fields, tasks]: the output to which Σμx is added
     explained: Array  # the output that is the mean of the first task's s, weighted by v₀x²
+    parts: Array  # [fields, tasks]: the output to which Σsx² is added, times the `part_share`
+    part_share: Array  # [fields, tasks]: of the prior variance of all the fields in that part
 
 
 class Tasks(NamedTuple):
@@ -100,6 +102,9 @@ def replay(
     for turn in range(progress[0], len(schedule.rows) + 1):
         progress[0], reading = turn, turn < len(schedule.rows)
         for at in range(progress[1], schedule.released[turn] if reading else len(time)):
+            if _all_missing(labels[at]):  # it must not even bring its keys up to its time
+                progress[1] = at + 1
+                continue
             if room[0] < size:
                 return False
             keys = _find_keys(fields, outcome_keys, at, row)
@@ -118,6 +123,14 @@ def replay(
 def field_key[Bits: (Keys, np.uint64)](salt: np.uint64, hashed: Bits) -> Bits:
     """A hash that began with a field's salt, marked as that field's."""
     return (hashed & ~FIELD_BITS) | (salt & FIELD_BITS)
+
+
+@compilable
+def _all_missing(labels: Array) -> bool:
+    missing = True
+    for label in labels:
+        missing &= math.isnan(label)
+    return missing
 
 
 @compilable
@@ -187,6 +200,9 @@ def _read(
     for each in range(keys):
         place, field, x, decay = row.place[each], row.field[each], row.x[each], row.decay[each]
         for task in range(count):
+            if fields.parts[field, task] != NOWHERE:
+                explained = decay * decay * entries[place, VALUES + count + task]
+                out[fields.parts[field, task]] += x * x * fields.part_share[field, task] * explained
             if fields.effects[field, task] == NOWHERE:
                 continue
             effect = x * decay * entries[place, VALUES + task]

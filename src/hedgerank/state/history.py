@@ -134,7 +134,7 @@ class History:
         return Readings(
             np.empty((rows, 1 + tasks, keys), np.float32),
             np.empty((rows, keys), np.float32),
-            np.empty((rows, self.posteriors.layout.outputs if self.posteriors else 0), np.float32),
+            np.empty((rows, self.posteriors.layout.width if self.posteriors else 0), np.float32),
         )
 
     def _learn(

@@ -8,6 +8,7 @@ from enum import StrEnum
 from hedgerank.config import Config
 
 MOST_FIELDS = 48
+PARTS = ("user", "item", "interaction")  # the last has the crosses and the context
 _MINUTE, _DAY = 60_000, 86_400_000
 _MOST_BINNED = 2
 _LIKE_A_LENGTH = re.compile("duration|length|price", re.IGNORECASE)
@@ -24,6 +25,13 @@ class Group(StrEnum):
     HABIT = "user×context"
     MOOD = "recent user"
     TREND = "recent item"
+
+    @property
+    def part(self) -> str:
+        """Which of the `PARTS` of a link's variance the group's fields belong to."""
+        if self in (Group.USER, Group.MOOD):
+            return "user"
+        return "item" if self in (Group.ITEM, Group.TREND) else "interaction"
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from hedgerank.state import filtering
 from hedgerank.state.counters import mean_and_spread
 from hedgerank.state.filtering import NOISE, NOWHERE, Fields, Tasks
 from hedgerank.state.outcomes import Outcomes, RowKeys, Schedule
-from hedgerank.state.posterior_fields import KeyField
+from hedgerank.state.posterior_fields import PARTS, KeyField
 from hedgerank.state.posterior_table import FIELD_BITS, VALUES, PosteriorTable
 
 _GAUSSIAN_PRIOR = 0.3  # of a field's usual prior, which is for logits
@@ -36,9 +36,17 @@ class PosteriorLayout:
     keyed: Sequence[tuple[str, ...]]  # the columns of `RowKeys.keys`: features and crosses
     tags: Sequence[str]
     lengths: Sequence[str]
-    outputs: int
+    outputs: int  # that are inputs of the ranker
     effects: Array  # see `Fields`
     explained: Array
+    # For each of these labelled tasks, one further output follows for each of the `PARTS`: the
+    # share of the part's prior variance that is explained.
+    uncertain: Sequence[int] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of all outputs."""
+        return self.outputs + len(self.uncertain) * len(PARTS)
 
 
 class Posteriors:
@@ -76,7 +84,8 @@ class Posteriors:
 
     def blank(self, priors: Array, effects: Array) -> Self:
         """Posteriors that know nothing yet, with all fields, these priors and these outputs."""
-        layout = replace(self.layout, effects=effects, explained=np.full(len(priors), NOWHERE))
+        nowhere = np.full(len(priors), NOWHERE)
+        layout = replace(self.layout, effects=effects, explained=nowhere, uncertain=())
         other = type(self)(layout, self._most_bytes, SavedArrays())
         other.scales, other.priors = self.scales, priors
         other._settle()
@@ -151,6 +160,12 @@ class Posteriors:
         """For each task, the link of a row of which nothing is known."""
         return self._tasks.level
 
+    @property
+    def prior_variances(self) -> Array:
+        """[uncertain tasks, `PARTS`]: the variance of the link of a row whose keys are all new."""
+        in_part = self.kept & (self._parts() == np.arange(len(PARTS))[:, None])
+        return (in_part @ self.priors).T[list(self.layout.uncertain)]
+
     def seed(self, column: str, keys: Keys, weights: Array, sums: Array) -> None:
         """Give the keys of one id a start, from the [n, tasks] weights and sums of their labels."""
         field = [(f.columns, f.memory) for f in self.layout.fields].index(((column,), 0))
@@ -181,6 +196,19 @@ class Posteriors:
         salts = keys_of_values([field.name for field in self.layout.fields])
         return (salts & ~FIELD_BITS) | np.arange(1, len(salts) + 1, dtype=np.uint64)
 
+    def _parts(self) -> Array:
+        return np.array([PARTS.index(field.group.part) for field in self.layout.fields])
+
+    def _part_outputs(self) -> tuple[Array, Array]:
+        """`Fields.parts` and `Fields.part_share`."""
+        layout, parts, totals = self.layout, self._parts(), self.prior_variances
+        outputs = np.full(self.priors.shape, NOWHERE)
+        shares = np.zeros(self.priors.shape, np.float32)
+        for number, task in enumerate(layout.uncertain):
+            outputs[:, task] = layout.outputs + number * len(PARTS) + parts
+            np.divide(self.priors[:, task], totals[number, parts], shares[:, task], where=self.kept)
+        return outputs, shares
+
     def _settle(self) -> None:
         """Put the fields and tasks in the form that the compiled code reads."""
         layout, fields = self.layout, self.layout.fields
@@ -189,6 +217,7 @@ class Posteriors:
             last = [field.columns[-1] if field.columns else None for field in fields]
             return np.array([names.index(name) if name in names else NOWHERE for name in last])
 
+        parts, part_share = self._part_outputs()
         every = Fields(
             salt=self._salts(),
             columns=np.array([_key_columns(field, layout.keyed) for field in fields]),
@@ -200,6 +229,8 @@ class Posteriors:
             priors=self.priors.astype(np.float32),
             effects=layout.effects,
             explained=layout.explained,
+            parts=parts,
+            part_share=part_share,
         )
         self.fields = Fields(*(column[self.kept] for column in every))
         chance = np.where(self._is_binary & (self.scales[1] > 0), self.scales[0], 0.5)

@@ -29,6 +29,7 @@ class EncodedChunk(NamedTuple):
     slots: int  # the size of the vocabulary
     evicted: Array
     candidates: Batch | None = None
+    prior_variances: Array | None = None  # of the posteriors, once the period is closed
 
 
 @dataclass(kw_only=True)
@@ -76,7 +77,8 @@ class Loop:
                 candidates = encoder.encode_candidates(rows)
         if period.rows:
             encoder.close(period.next_day if today is None else max(today, period.next_day))
-        yield EncodedChunk(None, encoder.vocabulary.size, np.zeros(0, np.int64), candidates)
+        priors = encoder.history.posteriors.prior_variances if encoder.history.posteriors else None
+        yield EncodedChunk(None, encoder.vocabulary.size, np.zeros(0, np.int64), candidates, priors)
 
     def _learn(
         self,
@@ -95,6 +97,7 @@ class Loop:
             if chunk.batch is None:
                 for context in contexts.values():
                     context.candidates, context.last = chunk.candidates, period.last
+                    context.prior_variances = chunk.prior_variances
                 self._each_signal(contexts, "calibrate")
                 return
             links = self._train(period, chunk.batch, rows_left)

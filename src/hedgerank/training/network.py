@@ -20,6 +20,7 @@ from hedgerank.features.layout import FACTS, Layout
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.ranker import Ranker
 from hedgerank.signals.base import Context, Signal, View
+from hedgerank.state.posterior_fields import PARTS
 
 _BLOCK = 2048  # rows whose activations fit in the cache
 _DIRECT = ("slots", "numbers", "facts", "given", "position")  # graph inputs taken from a batch
@@ -117,7 +118,8 @@ class Network(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The scoring graph: the inputs that `export` lists, to [columns, n]."""
-        columns = self._columns(dict(zip([*_DIRECT, "noise", *self.tables], inputs, strict=True)))
+        names = [*_DIRECT, "explained", "noise", *self.tables]
+        columns = self._columns(dict(zip(names, inputs, strict=True)))
         return torch.stack([column.float() for column in columns.values()] or [inputs[2][:, 0]])
 
     def export(self) -> tuple[bytes, dict[str, Any]]:
@@ -163,6 +165,10 @@ class Network(nn.Module):
 
     def _inputs(self, batch: Batch) -> dict[str, Tensor]:
         inputs = {name: torch.from_numpy(getattr(batch, name)).to(self.device) for name in _DIRECT}
+        if (explained := batch.explained) is None:
+            tasks = len(self.layout.posteriors.uncertain) if self.layout.posteriors else 0
+            explained = np.zeros((len(batch), tasks, len(PARTS)), np.float32)
+        inputs["explained"] = torch.from_numpy(explained).to(self.device)
         inputs["noise"] = torch.rand(len(batch)).to(self.device)
         return inputs | {name: t.read(batch, self.device) for name, t in self.tables.items()}
 
@@ -179,6 +185,7 @@ class Network(nn.Module):
     def _view(self, inputs: Mapping[str, Tensor], links: Any, hidden: Any, crossed: Any) -> View:
         return View(
             **{name: inputs[name] for name in ("slots", "numbers", "facts", "position", "noise")},
+            explained=inputs["explained"],
             links=links,
             embedded=inputs.get("ranker"),
             crossed=crossed,

@@ -1,195 +1,123 @@
-"""The tables that hold one task's estimates against its errors on held-out rows."""
+"""The audit of `link_sd` and its interval, which needs no ground truth.
 
+Labels are noisy, but their noise is independent, so the product of two rows' errors measures the
+error that the rows share. Rows of one user share the user's part, rows of one item share the
+item's, and rows with both in common share all of it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.keys import MISSING, combine
-from hedgerank.core.metrics import correlation, mean, quantile_bins
+from hedgerank.core.metrics import mean, quantile_bins
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.features.reading import row_periods
-from hedgerank.policy.estimators import flag_of
-from hedgerank.signals.uncertainty.residuals import Repeats, Residuals, information, originals
+from hedgerank.policy.estimators import INTERVAL_SDS, PART_OF
+from hedgerank.signals.uncertainty.residuals import Repeats, Residuals, originals, pair_ids
 
-NOISE = {"binary": "p(1-p)", "amount": "p"}  # how the label's own noise varies
-_AGES = np.array([0, 1, 2, 4, 8, 16, 32, 64, 128, 365])  # the first day of each group
+BOTH = "user × item"
 _FEWEST_IDS = 20  # for a standard error
+_CLOSE = 1.5  # a predicted variance within this factor of the observed one agrees with it
 
 
-class Audit:
-    """The rows of a held-out log that have a task's label."""
+@dataclass(frozen=True)
+class SharedError:
+    """The variance that rows of one id share, as predicted and as observed."""
 
-    def __init__(self, log: HeldOut, task: str, unit: float) -> None:
-        section = log.config.uncertainty
-        assert section is not None
-        self._log, self._unit, self._kind = log, unit, log.config.kinds[task]
-        self._known = known = log.labelled(task) & (log.weight > 0)
-        self._labels = log.rows.labels.get(task, log.weight)[known]
-        self._means, self._weight = log.columns[task][known].astype(np.float64), log.weight[known]
-        self.errors = (self._labels - self._means) ** 2
+    ids: int
+    predicted: float
+    observed: float  # NaN if too few ids have several rows
+    margin: float  # two standard errors of `observed`
 
-        def present(names: list[str]) -> dict[str, Array]:
-            found = {name: log.columns.get(f"{task}.{name}") for name in names}
-            return {name: column[known] for name, column in found.items() if column is not None}
+    @classmethod
+    def of(cls, groups: Repeats, predicted: Array, chosen: Array) -> SharedError:
+        """Over the `chosen` groups, each of which has a `predicted` variance."""
+        precision, ids = groups.precision(predicted)[chosen], int(chosen.sum())
+        shared, pairs = groups.shared[chosen] * precision, groups.pairs[chosen] * precision
+        if ids < _FEWEST_IDS or not pairs.sum() > 0:
+            return cls(ids, mean(predicted[chosen], pairs), np.nan, np.nan)
+        observed = shared.sum() / pairs.sum()
+        error = np.linalg.norm(shared - observed * pairs) / pairs.sum()
+        return cls(ids, mean(predicted[chosen], pairs), observed, 2 * float(error))
 
-        self.estimates = present(section.estimates(log.config))
-        self._flags = present(["risky", *map(flag_of, section.estimators)])
-
-    def tables(self) -> dict[str, pl.DataFrame]:
-        """Those of the tables that these rows can fill."""
-        compared = dict(self.estimates)
-        if self._kind in NOISE:
-            compared[NOISE[self._kind]] = information(self._kind, self._means)
-        error_ranks = ranks(self.errors, self._weight)
-        ages = self._by("age", self._fact("item.age"))
-        tables = {
-            "tracking": [
-                {"estimate": name} | tracking(values, self.errors, self._weight, error_ranks)
-                for name, values in compared.items()
-            ],
-            "flags": self._flagged(),
-            "audit": self._audit(),
-            "by_activity": self._by("activity", self._fact("activity")),
-            "by_age": ages,
-            "age_curves": self._relative(ages),
-            "deciles": [row for each in compared.items() for row in self._deciles(*each)],
+    def variances(self, scale: float) -> dict[str, Any]:
+        """A row of the table "audit", with variances multiplied by `scale`."""
+        is_close = self.observed / _CLOSE <= self.predicted <= self.observed * _CLOSE
+        agrees = bool(abs(self.predicted - self.observed) <= self.margin or is_close)
+        return {
+            "ids": self.ids,
+            "predicted": scale * self.predicted,
+            "observed": scale * self.observed,
+            "low": scale * (self.observed - self.margin),
+            "high": scale * (self.observed + self.margin),
+            "agrees": None if self._note else agrees,
+            "note": self._note,
         }
-        return {name: pl.DataFrame(rows) for name, rows in tables.items() if rows}
 
-    def _fact(self, name: str) -> Array | None:
-        if name not in self._log.columns:
-            return None
-        values = self._log.columns[name][self._known]
-        return values if name == "activity" else _AGES[_AGES.searchsorted(values, "right") - 1]
-
-    def _mean(self, values: Array, chosen: Array | slice = slice(None)) -> float:
-        return mean(values[chosen], self._weight[chosen])
-
-    def _by(self, name: str, groups: Array | None) -> list[dict[str, Any]]:
-        columns = {"squared_error": self.errors} | self.estimates
-        return [
-            {name: group, "rows": int((chosen := groups == group).sum())}
-            | {key: self._mean(values, chosen) for key, values in columns.items()}
-            for group in ([] if groups is None else np.unique(groups).tolist())
-        ]
-
-    def _relative(self, ages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [
-            {"estimate": name, "age": row["age"], "relative": row[name] / usual}
-            for name, values in ({"squared_error": self.errors} | self.estimates).items()
-            if (usual := self._mean(values))
-            for row in ages
-        ]
-
-    def _deciles(self, name: str, values: Array) -> list[dict[str, Any]]:
-        bins = quantile_bins(values, 10)
-        weight, total, error = (
-            np.bincount(bins, self._weight * v) for v in (1, values, self.errors)
-        )
-        return [
-            {"estimate": name, "decile": int(n) + 1}
-            | {"mean": total[n] / weight[n], "squared_error": error[n] / weight[n]}
-            | {"coverage": weight[: n + 1].sum() / weight.sum()}
-            | {"risk": error[: n + 1].sum() / weight[: n + 1].sum()}
-            for n in np.flatnonzero(weight)
-        ]
-
-    def _flagged(self) -> list[dict[str, Any]]:
-        bins = quantile_bins(self._means, 10)
-        sizes = np.bincount(bins).clip(1)
-        return [
-            {"flag": name, "share": flag.mean()}
-            | {"most_in_a_decile_of_p": (np.bincount(bins, flag) / sizes).max()}
-            for name, flag in self._flags.items()
-        ]
-
-    def _audit(self) -> list[dict[str, Any]]:
-        rows, roles, known = self._log.rows, self._log.config.log.ids, self._known
-        scale = self._unit if self._kind == "real" else 1.0
-        variance = {
-            n: (v.astype(np.float64) / scale) ** 2
-            for n, v in self.estimates.items()
-            if "link_sd" in n
+    def coverages(self) -> dict[str, Any]:
+        """A row of the table "coverage"."""
+        return {
+            "ids": self.ids,
+            "coverage": self._coverage(self.observed),
+            "low": self._coverage(self.observed + self.margin),
+            "high": self._coverage(self.observed - self.margin),
+            "note": self._note,
         }
-        parts = {"item": variance["item_link_sd"]} if "item_link_sd" in variance else {}
-        if "link_sd" in variance and "user" in roles:
-            parts["user"] = (variance["link_sd"] - parts.get("item", 0)).clip(0)
-        if not parts:
-            return []
-        ids = np.column_stack([rows.features[column][known] for column in roles.values()])
-        first = originals(ids, None if rows.time is None else rows.time[known], self._means)
-        errors = Residuals.of(self._kind, self._labels, self._means, self._weight, self._unit)
-        periods, found = row_periods(self._log.config, rows)[known].astype(np.uint64), []
-        for role, predicted in parts.items():
-            keys = rows.features[roles[role]][known]
-            groups = errors.by(combine(keys, periods) * (first & (keys != MISSING)))
-            found += [{"id": role} | row for row in audit(groups, keys, predicted, scale**2)]
-        return found
+
+    @property
+    def _note(self) -> str:
+        return f"fewer than {_FEWEST_IDS} ids have several rows" if np.isnan(self.observed) else ""
+
+    def _coverage(self, variance: float) -> float:
+        """How often the predicted 90% interval holds a normal error that has this variance."""
+        if variance <= 0:
+            return 1.0
+        return 2 * NormalDist().cdf(INTERVAL_SDS * (self.predicted / variance) ** 0.5) - 1
 
 
-def tracking(values: Array, errors: Array, weight: Array, error_ranks: Array) -> dict[str, Any]:
-    """A row of the paper's Table 1."""
-    found = {
-        "pearson": correlation(values, errors, weight),
-        "spearman": correlation(ranks(values, weight), error_ranks, weight),
-        "aurc_over_base": relative_aurc(values, errors, weight),
-    }
-    undefined = np.isnan(list(found.values())).any()
-    return found | {"note": "the estimate or the error does not vary" if undefined else ""}
+def audit(log: HeldOut, task: str, unit: float) -> dict[str, pl.DataFrame]:
+    """The tables "coverage" and "audit", if the log has ids with several rows.
 
-
-def relative_aurc(values: Array, errors: Array, weight: Array) -> float:
-    """The area under the risk-coverage curve, over the mean error. Chance gives 1; less is better.
-
-    The risk at a coverage is the mean error of that share of rows, the surest first. Tied rows
-    share their errors, so their order does not matter.
+    Args:
+        log: The held-out rows.
+        task: One with an uncertainty.
+        unit: Of the task's labels, as the signal found it.
     """
-    which = np.unique(values, return_inverse=True)[1]
-    sizes, losses = np.bincount(which, weight), np.bincount(which, weight * errors)
-    if not losses.sum():
-        return np.nan
-    covered, lost = (np.append(0, np.cumsum(each)) for each in (sizes, losses))
-    coverage = np.linspace(0, covered[-1], len(values) + 1)[1:]
-    return float((np.interp(coverage, covered, lost) / coverage).mean() * covered[-1] / lost[-1])
+    scale = unit**2 if log.config.kinds[task] == "real" else 1.0
+    tables: dict[str, list[dict[str, Any]]] = {"coverage": [], "audit": []}
+    for name, groups, variances in _groupings(log, task, unit):
+        if not len(groups):
+            continue
+        predicted = groups.mean(variances) / scale
+        overall = SharedError.of(groups, predicted, np.ones(len(groups), bool))
+        tables["coverage"].append({"id": name} | overall.coverages())
+        quartiles = quantile_bins(predicted, 4)
+        for quartile in np.unique(quartiles).tolist():
+            found = SharedError.of(groups, predicted, quartiles == quartile)
+            tables["audit"].append({"id": name, "quartile": quartile + 1} | found.variances(scale))
+    return {name: pl.DataFrame(rows) for name, rows in tables.items() if rows}
 
 
-def audit(groups: Repeats, ids: Array, predicted: Array, scale: float) -> list[dict[str, Any]]:
-    """By quartile of the groups' predicted variance: its mean, and ΣN / ΣD with its interval.
+def _groupings(log: HeldOut, task: str, unit: float) -> Iterator[tuple[str, Repeats, Array]]:
+    """The rows grouped by each kind of id, with the variance that each row is said to share.
 
-    An id's groups from several periods share its error, so the standard error counts them as one.
+    A live model is audited in its saved state, since a replayed row has learned from the others.
     """
-    ids, predicted = ids[groups.first], predicted[groups.first]
-    precision, quartiles, rows = groups.precision(predicted), quantile_bins(predicted, 4), []
-    for quartile in np.unique(quartiles).tolist():
-        chosen = quartiles == quartile
-        shared, pairs = (groups.shared * precision)[chosen], (groups.pairs * precision)[chosen]
-        distinct, which = np.unique(ids[chosen], return_inverse=True)
-        expected, observed, error = mean(predicted[chosen], pairs), np.nan, np.nan
-        if enough := len(distinct) >= _FEWEST_IDS and pairs.sum() > 0:
-            observed = shared.sum() / pairs.sum()
-            error = np.linalg.norm(np.bincount(which, shared - observed * pairs)) / pairs.sum()
-        agrees = (
-            abs(expected - observed) <= 2 * error or observed / 1.5 <= expected <= observed * 1.5
-        )
-        rows.append(
-            {
-                "quartile": quartile + 1,
-                "ids": len(distinct),
-                "predicted": scale * expected,
-                "observed": scale * observed,
-                "low": scale * (observed - 2 * error),
-                "high": scale * (observed + 2 * error),
-                "agrees": bool(agrees) if enough else None,
-                "note": "" if enough else f"fewer than {_FEWEST_IDS} ids have several rows",
-            }
-        )
-    return rows
-
-
-def ranks(values: Array, weight: Array) -> Array:
-    """Weighted ranks; equal values share theirs."""
-    which = np.unique(values, return_inverse=True)[1]
-    sizes = np.bincount(which, weight)
-    return (np.cumsum(sizes) - sizes / 2)[which]
+    columns, rows, roles = log.frozen_columns or log.columns, log.rows, log.config.log.ids
+    known = log.labelled(task) & (log.weight > 0)
+    if not roles:
+        return
+    means, labels = columns[task][known], rows.labels[task][known]
+    keys = np.column_stack([rows.features[column][known] for column in roles.values()])
+    keys *= originals(keys, None if rows.time is None else rows.time[known], means)[:, None]
+    errors = Residuals.of(log.config.kinds[task], labels, means, log.weight[known], unit)
+    groupings = [(role, PART_OF[role], ids) for role, ids in zip(roles, keys.T, strict=True)]
+    if len(roles) == 2:
+        groupings.insert(0, (BOTH, "link_sd", pair_ids(*keys.T)))
+    for name, ending, ids in groupings:
+        if (sd := columns.get(f"{task}.{ending}")) is not None:
+            yield name, errors.by(ids), np.square(sd[known], dtype=np.float64)

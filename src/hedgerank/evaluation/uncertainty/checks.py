@@ -9,8 +9,10 @@ import polars as pl
 from hedgerank.config import Config
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
-from hedgerank.evaluation.uncertainty.audit import NOISE, Audit
+from hedgerank.evaluation.uncertainty.audit import BOTH, audit
+from hedgerank.evaluation.uncertainty.tracking import NOISE, Tracking
 
+_LEAST_COVERAGE = 0.8  # a 90% interval that clearly covers less gets a warning
 _CHARTS = (
     Chart(
         title="Risk-coverage: mean squared error of the surest rows",
@@ -50,22 +52,26 @@ _CHARTS = (
 
 
 def evaluate(name: str, log: HeldOut) -> Section:
-    """How well each estimate tracks the error, what it flags, and the audit of `link_sd`."""
+    """How well each estimate tracks the error, what it flags, and the audit of the interval."""
     notes = log.scorer.snapshot.manifest["signals"][name]
     findings, parts = _left_out(notes), dict[str, list[pl.DataFrame]]()
+    warnings: list[str] = []
     for task, learned in notes["tasks"].items():
-        sample = Audit(log, task, learned["unit"])
+        sample = Tracking(log, task)
         if not len(sample.errors):
             findings.append(f"{task} has no labels here, so its uncertainty is not measured.")
         elif sample.estimates:
-            tables = sample.tables()
-            findings += _findings(task, tables)
+            tables = audit(log, task, learned["unit"]) | sample.tables()
+            on_coverage = _coverage_findings(task, tables.get("coverage"))
+            warnings += [finding for finding, is_poor in on_coverage.items() if is_poor]
+            findings += [*on_coverage, *_findings(task, tables)]
             for key, table in tables.items():
                 parts.setdefault(key, []).append(table.select(pl.lit(task).alias("task"), pl.all()))
     tables = {key: pl.concat(each, how="diagonal_relaxed") for key, each in parts.items()}
     return Section(
         title="Uncertainty",
         findings=findings,
+        warnings=warnings,
         tables=tables,
         charts=[chart for chart in _CHARTS if chart.table in tables],
         details=frozenset({"deciles", "age_curves"} & tables.keys()),
@@ -73,28 +79,50 @@ def evaluate(name: str, log: HeldOut) -> Section:
 
 
 def describe(name: str, config: Config, notes: Mapping[str, Any]) -> Section:
-    """The fitted evidence curves, and what could not be learned."""
-    tasks, left_out = notes["tasks"], notes["left_out"]
+    """The parts of each task's variance, and what could not be learned."""
     findings = [
-        f"{t}: learned from {each['rows']:,} prequential errors." for t, each in tasks.items()
+        f"{task}: learned from {each['rows']:,} prequential errors."
+        for task, each in notes["tasks"].items()
     ]
-    curves = [
-        {"task": task, "id": role, "repeated": each["repeated"][role]}
-        | dict(zip("abc", curve, strict=True))
-        for task, each in tasks.items()
-        for role, curve in each["curves"].items()
-        if f"{task}.{'item_link_sd' if role == 'item' else 'link_sd'}" not in left_out
+    parts = [
+        {"task": task, "part": part, "when_new": a + c, "when_known": c}
+        for task, lines in notes.get("variance", {}).items()
+        for part, (a, c) in lines.items()
     ]
-    if curves:
+    if parts:
         findings.append(
-            "An id with information I adds a / (1 + b I) + c to the variance of the link (for a "
-            "real task, as a share of the label's noise)."
+            "The variance of the link is the sum of three parts, each of which falls from "
+            "when_new to when_known as evidence comes in (for a real task, as a share of the "
+            "label's noise)."
         )
     return Section(
         title="Uncertainty",
         findings=findings + _left_out(notes),
-        tables={"evidence": pl.DataFrame(curves)} if curves else {},
+        tables={"variance": pl.DataFrame(parts)} if parts else {},
     )
+
+
+def _coverage_findings(task: str, table: pl.DataFrame | None) -> dict[str, bool]:
+    """What the audit says of the interval, and whether that calls for a warning."""
+    measured = [] if table is None else table.filter(note="").to_dicts()
+
+    def figure(row: Mapping[str, Any]) -> str:
+        return f"{row['coverage']:.0%} ({row['low']:.0%} to {row['high']:.0%})"
+
+    if not measured:
+        return {}
+    if (first := measured[0])["id"] == BOTH:
+        finding = (
+            f"{task}: the 90% interval holds the true mean for about {figure(first)} of rows, "
+            f"judging by the {first['ids']:,} pairs of a user and an item that recur."
+        )
+        return {finding: first["high"] < _LEAST_COVERAGE}
+    parts = " and ".join(f"{figure(row)} for {row['id']}s" for row in measured)
+    finding = (
+        f"{task}: too few pairs of a user and an item recur to audit the whole 90% interval. On "
+        f"the error that an id's rows share, its coverage is about {parts}."
+    )
+    return {finding: any(row["high"] < _LEAST_COVERAGE for row in measured)}
 
 
 def _left_out(notes: Mapping[str, Any]) -> list[str]:
@@ -116,12 +144,9 @@ def _findings(task: str, tables: Mapping[str, pl.DataFrame]) -> list[str]:
         )
     if "flags" in tables and len(risky := tables["flags"].filter(flag="risky")):
         findings.append(f"{task}: {risky['share'][0]:.1%} of rows are risky.")
-    for (role,), audit in (
-        tables["audit"].group_by("id", maintain_order=True) if "audit" in tables else ()
-    ):
-        if judged := audit["agrees"].count():
-            findings.append(
-                f"{task}: in {audit['agrees'].sum()} of {judged} groups of {role}s, the predicted "
-                "variance is within two standard errors or a factor of 1.5 of the observed."
-            )
+    if "audit" in tables and (judged := tables["audit"]["agrees"].count()):
+        findings.append(
+            f"{task}: in {tables['audit']['agrees'].sum()} of the audit's {judged} groups, the "
+            "predicted variance is within two standard errors or a factor of 1.5 of the observed."
+        )
     return findings

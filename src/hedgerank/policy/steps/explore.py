@@ -9,10 +9,8 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from hedgerank.core.links import from_link, to_link
 from hedgerank.policy.candidates import Candidates, Scores
-from hedgerank.policy.estimators import Estimator
+from hedgerank.policy.estimators import ON_LINK_SCALE, PART_OF, Estimator, pending_of
 from hedgerank.policy.step import Step
-
-_ON_LINK_SCALE = {"item_link_sd", "link_sd"}
 
 
 class Explore(Step):
@@ -20,6 +18,8 @@ class Explore(Step):
 
     With a link-scale estimate, the task's prediction p counts in the value model as its upper
     bound, ``link⁻¹(link(p) + weight * u)``. With any other, the score gains ``weight * u``.
+
+    A link-scale estimate is taken as it will be once the item's pending impressions are learned.
     """
 
     do: Literal["explore"]
@@ -29,7 +29,7 @@ class Explore(Step):
 
     @model_validator(mode="after")
     def _one_scale(self) -> Self:
-        if not self._bounds and (mixed := _ON_LINK_SCALE & set(self.using)):
+        if not self.is_upper_bound and (mixed := ON_LINK_SCALE & set(self.using)):
             raise ValueError(
                 f'`using`: "{min(mixed)}" is on the link scale and the others are not, so they '
                 "cannot be compared. Use two steps."
@@ -37,14 +37,15 @@ class Explore(Step):
         return self
 
     @property
-    def _bounds(self) -> bool:
-        return _ON_LINK_SCALE.issuperset(self.using)
+    def is_upper_bound(self) -> bool:
+        """Whether it raises the prediction on the link scale, rather than adding a bonus."""
+        return ON_LINK_SCALE.issuperset(self.using)
 
     def numbers(self) -> list[str]:
-        return [*self._estimates(), *([self.task] if self._bounds else [])]
+        return [*self._estimates(), *([self.task] if self.is_upper_bound else [])]
 
     def check(self, kinds: Mapping[str, Any], value: Mapping[str, float]) -> None:
-        if self._bounds and not value.get(self.task, 0) > 0:
+        if self.is_upper_bound and not value.get(self.task, 0) > 0:
             raise ValueError(
                 f'it raises the prediction of "{self.task}", so `value` must give that task a '
                 'positive weight. For a plain bonus, set using = ["prior_variance"].'
@@ -52,10 +53,14 @@ class Explore(Step):
 
     def change(self, candidates: Candidates) -> Scores:
         largest = reduce(np.maximum, [candidates[name] for name in self._estimates()])
-        bonus = self.weight * largest.astype(np.float64)
-        if not self._bounds:
-            return bonus
-        kind = candidates.kinds[self.task]
+        largest = largest.astype(np.float64)
+        if not self.is_upper_bound:
+            return self.weight * largest
+        if (pending := candidates.columns.get(pending_of(self.task))) is not None:
+            item = np.square(candidates[f"{self.task}.{PART_OF['item']}"], dtype=np.float64)
+            others = (largest * largest - item).clip(min=0)
+            largest = np.sqrt(others + item / (1 + item * pending))
+        bonus, kind = self.weight * largest, candidates.kinds[self.task]
         link = to_link(kind, candidates[self.task].astype(np.float64))
         return candidates.value[self.task] * (from_link(kind, link + bonus) - from_link(kind, link))
 

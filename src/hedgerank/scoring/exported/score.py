@@ -111,6 +111,9 @@ class Model:
             "position": np.int64(0),  # left out
             "noise": np.float32(np.random.default_rng().random()),  # for random baselines only
         }
+        if about["posteriors"]:
+            explained = posteriors[about["posteriors"]["first_part"] :]
+            inputs["explained"] = np.array(explained, "f4").reshape(-1, 3)
         for name, table in about["tables"].items():
             array = self.array(table["array"])
             means = [array[slots[field]].mean(axis=0) for field in table["fields"]]
@@ -182,6 +185,9 @@ class Model:
                 for task, output in enumerate(field["effects"]):
                     if output is not None:
                         outputs[output] += x * effect[task]
+                for task, output in enumerate(field["part_outputs"]):
+                    if output is not None:
+                        outputs[output] += x * x * field["part_shares"][task] * share[task]
                 outputs[field["explained"]] += prior[0] * share[0]
                 priors[field["explained"]] += prior[0]
         for task, (level, binary) in enumerate(zip(about["levels"], about["binary"], strict=True)):

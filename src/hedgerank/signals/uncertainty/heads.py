@@ -1,6 +1,6 @@
 """The error critic and the prior head of one task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hedgerank.core.batches import FieldSlots
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
+from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior, Targets
 
 _UNITS = 8  # hidden, for each of the two heads
 _RATE, _DECAY = 0.005, 0.1
@@ -57,16 +57,16 @@ class Heads(nn.Module):
     def learn(
         self,
         inputs: Sequence[Tensor],
-        rows: Mapping[str, Tensor],
+        rows: Targets,
         embeddings: tuple[SparseTable, FieldSlots] | None,
     ) -> None:
         """One pass. With `embeddings` (a table and these rows' slots), it gives the first input."""
-        size = len(rows["weight"])
+        size = len(rows.weight)
         steps = min(_STEPS, -(-size // _SMALLEST_BATCH))
         cuts = np.linspace(0, size, steps + 1).astype(int).tolist()
         with self.optimiser.learning(horizon=_STEPS):
             for part in map(slice, cuts, cuts[1:], strict=False):
-                some, batch = [x[part] for x in inputs], {n: c[part] for n, c in rows.items()}
+                some, batch = [x[part] for x in inputs], rows.take(part)
                 if embeddings is None:
                     self.optimiser.step(self._loss(some, batch))
                     continue
@@ -76,26 +76,26 @@ class Heads(nn.Module):
                 table.step(slots, *self.optimiser.step(loss, inputs=[read]))
 
     @torch.no_grad()
-    def settle(self, inputs: Sequence[Tensor], rows: Mapping[str, Tensor], kept: float) -> None:
+    def settle(self, inputs: Sequence[Tensor], rows: Targets, kept: float) -> None:
         """Set each head's overall level to its best value. Older rows keep a share `kept`."""
         part = slice(-_LEVEL_ROWS, None)
-        rows = {name: column[part] for name, column in rows.items()}
+        rows = rows.take(part)
         outputs = self._outputs([x[part] for x in inputs]) - self.level
         expected, weight = (
-            (rows["information"] * outputs[0].exp()).double(),
-            rows["weight"].double(),
+            (rows.information * outputs[0].exp()).double(),
+            rows.weight.double(),
         )
-        terms = torch.stack([expected * rows["score"].square(), expected.square()])
+        terms = torch.stack([expected * rows.score.square(), expected.square()])
         if self.moments.mul_(kept).add_(terms @ weight).all():
             self.level[0] = (self.moments[0] / self.moments[1]).log()
         if isinstance(self.prior, RepeatsPrior):
             self._concentrate(outputs[1], rows, kept)
 
-    def _concentrate(self, outputs: Tensor, rows: Mapping[str, Tensor], kept: float) -> None:
+    def _concentrate(self, outputs: Tensor, rows: Targets, kept: float) -> None:
         """The likelihood flattens as the concentration grows, so gradient steps alone stall near
         their start. Its profile over a grid of levels is added up instead."""
         levels = _LEVELS.to(outputs)
-        losses = self.prior.loss((outputs + levels[:, None])[None], rows) @ rows["weight"]
+        losses = self.prior.loss((outputs + levels[:, None])[None], rows) @ rows.weight
         if self.profile.mul_(kept).add_(losses).any():
             best = int(self.profile.argmin().clamp(1, len(levels) - 2))
             left, middle, right = self.profile[best - 1 : best + 2].tolist()
@@ -110,7 +110,7 @@ class Heads(nn.Module):
         outputs = torch.addmm(self.last_bias + self.level, self.last * self.wiring, hidden.tanh().T)
         return outputs.clamp(-_REACH, _REACH)
 
-    def _loss(self, inputs: Sequence[Tensor], rows: Mapping[str, Tensor]) -> Tensor:
+    def _loss(self, inputs: Sequence[Tensor], rows: Targets) -> Tensor:
         outputs = self._outputs(inputs)
-        critic = (rows["information"] * outputs[0].exp() - rows["score"].square()).square()
-        return (critic + self.prior.loss(outputs[1:], rows)) @ rows["weight"] / len(critic)
+        critic = (rows.information * outputs[0].exp() - rows.score.square()).square()
+        return (critic + self.prior.loss(outputs[1:], rows)) @ rows.weight / len(critic)

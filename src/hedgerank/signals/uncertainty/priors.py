@@ -1,10 +1,9 @@
 """Priors on a row's true mean: how a head's outputs give a variance, and the loss that fits them.
 
-Everything is in the task's unit. Outputs are [outputs, n]; `rows` has each row's "label", "mean",
-"score" and "information", and the "score_before" and "information_before" of its item.
+Everything is in the task's unit, and a head's outputs are [outputs, n].
 """
 
-from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +13,22 @@ from hedgerank.core.links import Kind
 
 _LEAST_RATIO = 0.02  # rows far unlike the item's earlier ones could otherwise get a chance below 0
 _EXTREME = 1e6
+
+
+class Targets(NamedTuple):
+    """What the heads are fitted to, with an entry for each row."""
+
+    label: Tensor
+    mean: Tensor  # the prediction p
+    score: Tensor  # r = y − p
+    information: Tensor  # q
+    score_before: Tensor  # Σr and Σq over the earlier rows of its item in the period
+    information_before: Tensor
+    weight: Tensor
+
+    def take(self, part: slice) -> Targets:
+        """Some of the rows."""
+        return Targets(*(column[part] for column in self))
 
 
 class RepeatsPrior:
@@ -38,12 +53,12 @@ class RepeatsPrior:
             precision = precision + information
         return information * information / precision
 
-    def loss(self, outputs: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
+    def loss(self, outputs: Tensor, rows: Targets) -> Tensor:
         """Each row's loss, given its item's earlier rows."""
-        shift = rows["score_before"] / (1 + outputs[0].exp() + rows["information_before"])
+        shift = rows.score_before / (1 + outputs[0].exp() + rows.information_before)
         if self.kind == "binary":  # the chance of the label, over its chance under p
-            return -(1 + rows["score"] * shift).clamp(min=_LEAST_RATIO).log()
-        return shift * (rows["information"] * shift / 2 - rows["score"])
+            return -(1 + rows.score * shift).clamp(min=_LEAST_RATIO).log()
+        return shift * (rows.information * shift / 2 - rows.score)
 
 
 class PaperPrior:
@@ -67,12 +82,12 @@ class PaperPrior:
             return a * b / ((a + b) ** 2 * (a + b + 1))
         return b**2 / ((a - 1) ** 2 * (a - 2))
 
-    def loss(self, outputs: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
+    def loss(self, outputs: Tensor, rows: Targets) -> Tensor:
         """Each row's negative log marginal likelihood."""
-        a, b = self.parameters(outputs, rows["mean"])
+        a, b = self.parameters(outputs, rows.mean)
         if self.kind == "binary":
-            return ((a + b) / torch.where(rows["label"] > 0, a, b)).log()
-        return (b / a).log() + (a + 1) * (rows["label"] / b).log1p()
+            return ((a + b) / torch.where(rows.label > 0, a, b)).log()
+        return (b / a).log() + (a + 1) * (rows.label / b).log1p()
 
     def parameters(self, outputs: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
         """α and β, or the shape and the rate."""

@@ -5,22 +5,16 @@ then r ≈ q e + noise. The noise of two rows is independent, so their product e
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from hedgerank.core.arrays import Array, fingerprints
-from hedgerank.core.links import Kind
+from hedgerank.core.keys import combine
+from hedgerank.core.links import Kind, information
+from hedgerank.core.outliers import outlier_limit
 
-_WILDEST = 30
 _LARGEST = 1e6  # in the task's unit, so that float32 can hold fourth powers
-
-
-def information(kind: Kind, mean: Any) -> Any:
-    """q, which is also the variance of the label's own noise. For arrays and tensors."""
-    if kind == "binary":
-        return mean * (1 - mean)
-    return mean.clip(max=_LARGEST) if kind == "amount" else mean * 0 + 1
 
 
 def unit_of(kind: Kind, labels: Array, means: Array) -> float:
@@ -35,9 +29,8 @@ def unit_of(kind: Kind, labels: Array, means: Array) -> float:
 
 def _winsorised(labels: Array, means: Array) -> Array:
     """y − p, cut off so that one absurd label cannot decide a fit, while a rare purchase can."""
-    errors, gaps = labels.astype(np.float64) - means, np.abs(labels - np.median(labels))
-    reach = _WILDEST * np.quantile(gaps[gaps > 0], 0.9, method="lower") if gaps.any() else np.inf
-    return errors.clip(-reach, reach)
+    limit = outlier_limit(labels - np.median(labels))
+    return (labels.astype(np.float64) - means).clip(-limit, limit)
 
 
 def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
@@ -52,6 +45,11 @@ def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
     first = np.zeros(len(ids), bool)
     first[np.unique(fingerprints(columns), return_index=True)[1]] = True
     return first
+
+
+def pair_ids(users: Array, items: Array) -> Array:
+    """An id for each user and item together, which is 0 if either is."""
+    return combine(users.view(np.uint64), items.view(np.uint64)) * ((users != 0) & (items != 0))
 
 
 @dataclass(frozen=True)
@@ -105,6 +103,10 @@ class Repeats:
     def precision(self, variance: Array | float) -> Array:
         """What to weigh N and D by, given about how large the shared error is."""
         return (1 + variance * self.total) ** -2
+
+    def mean(self, values: Array) -> Array:
+        """Each group's mean of a value that every row has."""
+        return self._sum(values[self._rows]) / self._sizes
 
     def earlier(self) -> Array:
         """[2, n]: for each row, Σr and Σq over the rows of its id that come before it."""

@@ -1,20 +1,23 @@
-"""The uncertainty signal: each task's estimates, the baselines, and the flags on them."""
+"""The uncertainty signal: the estimators that the config lists, and the flags on their columns."""
 
+from collections.abc import Iterator
 from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
 from hedgerank.core.arrays import Array, count
-from hedgerank.core.batches import LabelledBatch
-from hedgerank.core.links import from_link
+from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.features.layout import FACTS
-from hedgerank.policy.estimators import BASELINES, flag_of
+from hedgerank.policy.estimators import flag_of
 from hedgerank.signals.base import Context, PeriodContext, Signal, View
-from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble
+from hedgerank.signals.uncertainty.baselines import Dropout, Ensemble, RandomScore
 from hedgerank.signals.uncertainty.calibration_rows import CalibrationRows
-from hedgerank.signals.uncertainty.task import TaskUncertainty
+from hedgerank.signals.uncertainty.estimator import UncertaintyEstimator
+from hedgerank.signals.uncertainty.paper import CriticAndPrior
+from hedgerank.signals.uncertainty.task import TaskErrors
 from hedgerank.signals.uncertainty.thresholds import RiskThresholds
+from hedgerank.signals.uncertainty.variance import PosteriorVariance
 
 _ACTIVITY = FACTS.index("activity")
 
@@ -29,101 +32,107 @@ class UncertaintySignal(Signal):
 
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(name)
-        config, ranker = context.config, context.ranker
+        config = context.config
         assert config.uncertainty is not None
         self.section = section = config.uncertainty
-        self.tasks: dict[str, tuple[TaskUncertainty, RiskThresholds]] = {}
-        for task in section.tasks_in(config):
-            estimates = TaskUncertainty(name, task, section, context)
-            thresholds = RiskThresholds(len(section.estimators), section.quantile, section.within)
-            self.tasks[task] = estimates, thresholds.to(context.device)
-            self.add_module(f"task:{task}", nn.ModuleList(self.tasks[task]))
-            self.tables |= {f"{task}.{key}": table for key, table in estimates.tables.items()}
-        self.recent = CalibrationRows(
-            [each.seen_name for each, _ in self.tasks.values() if each.evidence]
-        )
-        self.baselines = nn.ModuleDict()
-        if ranker and "ensemble" in section.estimators:
-            self.baselines["ensemble"] = Ensemble(ranker, config.training.learning_rate)
-        if ranker and "dropout" in section.estimators:
-            self.baselines["dropout"] = Dropout(ranker)
+        self._columns = set(section.columns(name, config))
+        self.tasks = [TaskErrors(task, config) for task in section.tasks_in(config)]
+        self.thresholds = [
+            RiskThresholds(len(section.estimators), section.quantile, section.within)
+            for _ in self.tasks
+        ]
+        for pair in zip(self.tasks, self.thresholds, strict=True):
+            self.add_module(f"task:{pair[0].name}", nn.ModuleList(pair).to(context.device))
+        self.recent = CalibrationRows()
+        self.estimators: list[UncertaintyEstimator] = []
+        for key, estimator in self._estimators(context):
+            self.add_module(key, estimator)
+            self.estimators.append(estimator)
+            self.tables |= estimator.tables
 
     def observe(self, period: PeriodContext) -> None:
         if period.number > 1 and period.sample and period.prequential:
-            for estimates, _ in self.tasks.values():
-                estimates.observe(period.sample, period.prequential)
+            found = {
+                task.name: task.errors(period.sample, period.prequential) for task in self.tasks
+            }
+            errors = {task: each for task, each in found.items() if each}
+            for estimator in self.estimators:
+                estimator.observe(errors)
 
     def learn(self, period: PeriodContext, batch: LabelledBatch, links: Tensor) -> None:
-        for estimates, _ in self.tasks.values():
-            estimates.record(batch, links)
-        for baseline in self.baselines.values():
-            if isinstance(baseline, Ensemble):
-                baseline.learn(period.view(batch), batch, period.batch_size)
+        for task in self.tasks:
+            task.find_unit(batch, links)
+        for estimator in self.estimators:
+            estimator.learn(period, batch)
 
     def forget(self, slots: Array) -> None:
         self.recent.forget(slots)
 
     def calibrate(self, period: PeriodContext) -> None:
-        growth = {each.seen_name: each.close() for each, _ in self.tasks.values()}
+        for estimator in self.estimators:
+            estimator.calibrate(period)
+            self.notes |= estimator.notes()
         rows = self.recent.read()
         if period.number > 1 and period.sample and period.prequential:
-            rows = self.recent.take_in(period.sample, period.prequential, growth)
+            rows = self.recent.take_in(period.sample, period.prequential)
         if period.last and period.rows and count(rows):  # no earlier thresholds are ever used
-            self._calibrate(self.recent.view(rows, period.view))
-        self.notes["tasks"] = {task: pair[0].summary() for task, pair in self.tasks.items()}
+            self._set_thresholds(period.view(Batch(**rows)))
+        self.notes["tasks"] = {t.name: {"rows": int(t.rows), "unit": t.scale} for t in self.tasks}
         self.notes["left_out"] = self.left_out()
 
     def left_out(self) -> dict[str, str]:
-        left_out: dict[str, str] = {}
-        for task, (estimates, thresholds) in self.tasks.items():
-            reasons = estimates.left_out()
-            left_out |= {f"{task}.{n}": why for n, why in reasons.items() if n not in BASELINES}
+        left_out = {c: why for each in self.estimators for c, why in each.left_out().items()}
+        for task, thresholds in zip(self.tasks, self.thresholds, strict=True):
+            too_few = f"its thresholds need {thresholds.fewest} rows after the first period."
+            reasons = {
+                name: reason
+                for name in self.section.estimators
+                if (reason := left_out.get(f"{task.name}.{name}"))
+            }
             if not thresholds.ready:
-                too_few = f"its thresholds need {thresholds.fewest} rows after the first period."
                 reasons = dict.fromkeys(self.section.estimators, too_few) | reasons
-            flags = {name: reasons[name] for name in self.section.estimators if name in reasons}
-            left_out |= {f"{task}.{flag_of(name)}": why for name, why in flags.items()}
-            if flags.keys() >= set(self.section.raising):
-                left_out[f"{task}.risky"] = flags[self.section.raising[0]]
-        return left_out
+            left_out |= {f"{task.name}.{flag_of(name)}": why for name, why in reasons.items()}
+            if reasons.keys() >= set(self.section.raising):
+                left_out[f"{task.name}.risky"] = reasons[self.section.raising[0]]
+        return {column: why for column, why in left_out.items() if column in self._columns}
 
     def forward(self, view: View) -> dict[str, Tensor]:
-        columns: dict[str, Tensor] = {}
-        activity, left_out = view.facts[:, _ACTIVITY], self.left_out()
-        for task, values in self._estimate(view).items():
-            estimates, thresholds = self.tasks[task]
-            limits = thresholds(view.links[:, estimates.index], activity)
+        columns, left_out = self._estimates(view), self.left_out()
+        for task, thresholds in zip(self.tasks, self.thresholds, strict=True):
+            limits = thresholds(view.links[:, task.index], view.facts[:, _ACTIVITY])
             flags = {
-                name: values[name] > limit
+                name: columns[f"{task.name}.{name}"] > limit
                 for name, limit in zip(self.section.estimators, limits, strict=True)
-                if f"{task}.{flag_of(name)}" not in left_out
+                if f"{task.name}.{flag_of(name)}" not in left_out
             }
             if raised := [flags[name] for name in self.section.raising if name in flags]:
-                values["risky"] = reduce(torch.logical_or, raised)
-            values |= {flag_of(name): flag for name, flag in flags.items()}
-            columns |= {f"{task}.{name}": column for name, column in values.items()}
+                columns[f"{task.name}.risky"] = reduce(torch.logical_or, raised)
+            columns |= {f"{task.name}.{flag_of(name)}": flag for name, flag in flags.items()}
         return columns
 
-    def _estimate(self, view: View) -> dict[str, dict[str, Tensor]]:
-        copies = {name: baseline(view) for name, baseline in self.baselines.items()}
-        found = {}
-        for task, (estimates, _) in self.tasks.items():
-            found[task] = estimates(view)
-            for name, links in copies.items():
-                means = from_link(estimates.kind, links[:, :, estimates.index], torch)
-                found[task][name] = (means - means.mean(0)).square().mean(0)
-            if "random" in self.section.estimators:
-                found[task]["random"] = view.noise
-        return found
+    def _estimators(self, context: Context) -> Iterator[tuple[str, UncertaintyEstimator]]:
+        """Each estimator that is needed, with the name under which it is saved."""
+        wanted, tasks, ranker = self.section.estimators, self.tasks, context.ranker
+        if "link_sd" in wanted:
+            yield "variance", PosteriorVariance(tasks).to(context.device)
+        if "error" in wanted or "prior_variance" in wanted:
+            yield "paper", CriticAndPrior(tasks, self.name, context)
+        if ranker and "ensemble" in wanted:
+            yield "ensemble", Ensemble(tasks, ranker, context.config.training.learning_rate)
+        if ranker and "dropout" in wanted:
+            yield "dropout", Dropout(tasks, ranker)
+        if "random" in wanted:
+            yield "random", RandomScore(tasks)
+
+    def _estimates(self, view: View) -> dict[str, Tensor]:
+        found = (column for estimator in self.estimators for column in estimator(view).items())
+        return {name: values for name, values in found if name in self._columns}
 
     @torch.no_grad()
-    def _calibrate(self, view: View) -> None:
-        for task, values in self._estimate(view).items():
-            estimates, thresholds = self.tasks[task]
-            link = view.links[:, estimates.index]
+    def _set_thresholds(self, view: View) -> None:
+        columns = self._estimates(view)
+        for task, thresholds in zip(self.tasks, self.thresholds, strict=True):
+            link = view.links[:, task.index]
             known = ~link.isnan()
-            table = [
-                values.get(name, link.new_zeros(len(link))) for name in self.section.estimators
-            ]
-            activity = view.facts[known, _ACTIVITY]
-            thresholds.calibrate(link[known], activity, torch.stack(table)[:, known])
+            estimates = torch.stack([columns[f"{task.name}.{n}"] for n in self.section.estimators])
+            thresholds.calibrate(link[known], view.facts[known, _ACTIVITY], estimates[:, known])
