@@ -125,7 +125,7 @@ def test_odd_names_give_valid_toml_and_task_names(log):
 
 def test_a_log_with_no_outcome_or_no_header_is_refused(save):
     with pytest.raises(DataError, match="could be a label"):
-        draft(save("user,item\na,b\nc,d\n"))
+        draft(save("user,city\na,b\nc,d\n"))
     with pytest.raises(DataError, match="no header"):
         draft(save("1,2,1\n3,4,0\n"))
 
@@ -158,6 +158,76 @@ def test_the_other_real_data_sets_get_their_tasks():
     assert films["tasks"] == {"rating": {"label": "rating", "kind": "real"}}
     assert films["log"]["items"]["columns"][0] == "movie_id"
     assert films["used"] == set(films["features"]["tags"]) == {"item_column_3"}
+
+
+def test_a_log_with_no_outcome_is_one_of_events_and_a_session_can_be_its_user(log):
+    events = log.select(
+        "time_ms", "duration_ms", "position", SessionId="user_id", brand_id="video_id"
+    )
+    config = draft(events.with_columns(clicked=1, device=pl.int_range(pl.len()) % 3))
+    roles = [config["log"][key] for key in ("kind", "user", "item")]
+    assert roles == ["events", "SessionId", "brand_id"]
+    assert config["used"] == {"duration_ms"}
+    assert not {"tasks", "policy", "live"} & set(config)
+    with pytest.raises(DataError, match="could be a label"):
+        draft(log.select("user_id", "video_id", clicked=0).head(1))
+
+
+def test_each_type_of_event_gets_a_task_unless_it_shows_no_interest(log):
+    types = ["view"] * 4 + ["impression"] * 3 + ["buyer's cart"] * 2 + ["remove_from_cart"]
+    kinds = pl.col("position").replace_strict(range(10), types).alias("Event Type")
+    config = draft(log.select("user_id", "video_id", kinds, revenue=pl.col("position") // 8 * 9.5))
+    assert config["tasks"] == {
+        "view": {"label": "\"Event Type\" = 'view'"},
+        "buyer_s_cart": {"label": "\"Event Type\" = 'buyer''s cart'"},
+    }
+    assert config["log"]["where"] == "\"Event Type\" NOT IN ('impression', 'remove_from_cart')"
+    numbered = draft(log.select("user_id", "video_id", type=pl.col("position") // 7))
+    assert numbered["tasks"] == {"type_0": {"label": "type = 0"}, "type_1": {"label": "type = 1"}}
+
+
+@pytest.mark.parametrize(
+    ("columns", "lists", "label"),
+    [
+        (
+            {
+                "inview": pl.col("video_id"),
+                "clicked": pl.col("video_id").filter(pl.col("is_click") == 1),
+            },
+            {"shown": "inview", "chosen": ["clicked"]},
+            "clicked",
+        ),
+        (
+            {"videos": pl.col("video_id"), "labels": pl.col("is_click")},
+            {"shown": "videos", "aligned": ["labels"]},
+            "labels",
+        ),
+        (
+            {"impressions": pl.format("N{}-{}", "video_id", "is_click").str.join(" ")},
+            {"shown": "impressions", "label": "click"},
+            "click",
+        ),
+        ({"page": pl.struct("video_id", "is_click")}, {"shown": "page"}, "is_click"),
+    ],
+)
+def test_impression_lists_are_recognised_in_each_spelling(log, columns, lists, label):
+    pages = log.head(600).group_by("request_id", maintain_order=True)
+    config = draft(pages.agg(pl.first("user_id", "play_time_ms"), **columns))
+    assert config["log"]["lists"] == lists
+    assert list(config["tasks"].values()) == [{"label": label}]
+    assert not config["used"]
+
+
+def test_lists_of_floats_are_vectors_and_other_lists_are_tags(log):
+    video = pl.col("video_id")
+    both = log.with_columns(
+        embedding=pl.concat_list(video.sin(), video.cos()),
+        as_text=pl.format("[{}, -0.5]", video.sin()),
+        topics=pl.concat_list(video % 7, video % 3).cast(pl.List(pl.Float64)),
+    )
+    features = draft(both)["features"]
+    assert (features["vectors"], features["tags"]) == (["embedding", "as_text"], ["topics"])
+    assert "embedding" in features["of_item"]
 
 
 def test_a_table_of_items_given_for_users_does_not_make_the_item_the_user(log, tmp_path):

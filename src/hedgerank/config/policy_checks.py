@@ -21,7 +21,7 @@ class KnownColumns:
     Attributes:
         numbers: The numeric signals and features.
         categories: The ids, the categorical and tag features, and `activity`.
-        texts: The text features.
+        texts: The text and vector features.
         unavailable: Columns that this config does not give, each with the reason.
         families: What stands before the dot in the names of signals.
         in_tables: Whether the table of users or of items has a column.

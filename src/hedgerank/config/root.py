@@ -120,7 +120,7 @@ class Config(Table):
         return KnownColumns(
             numbers=[name for name in numbers if name != "activity"],
             categories=[*self.categorical, *self.log.ids, *self.features.tags, "activity"],
-            texts=self.features.text,
+            texts=self.features.dense,
             unavailable={fact: f"[log] names {keys}" for fact, keys in named.items()},
             families=[*self.tasks, *self.signals, "user", "item", "uplift", "done"],
             in_tables=in_tables or (lambda _: False),
@@ -184,7 +184,7 @@ class Config(Table):
             raise ValueError("there are no features. Name `user` and `item`, or list [features].")
         for name in (name for name in self.feature_names if name.startswith("@")):
             raise ValueError(f'"{name}": an id or a feature cannot begin with "@". Rename it.')
-        for name in set(self.categorical) & {*features.numeric, *features.tags, *features.text}:
+        for name in set(self.categorical) & {*features.numeric, *features.tags, *features.dense}:
             raise ValueError(f'features: "{name}" is an id or a group, so it must be categorical.')
         if self.log.position in self.feature_names:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -22,7 +23,7 @@ from hedgerank.core.links import Kind
 from hedgerank.core.schema import Names, Table
 from hedgerank.io.expressions import parse_expression
 from hedgerank.io.files import find_files
-from hedgerank.io.options import ReadOptions
+from hedgerank.io.options import ListColumns, ReadOptions
 
 _MAX_FEATURES = 2_000
 
@@ -39,7 +40,7 @@ class FileSection(Table):
     @property
     def read_options(self) -> ReadOptions:
         """These keys, for `open_sources`."""
-        keys = {field.name for field in fields(ReadOptions)}
+        keys = {field.name for field in fields(ReadOptions)} - {"lists"}
         return ReadOptions(**self.model_dump(include=keys))
 
     @model_validator(mode="after")
@@ -66,11 +67,28 @@ def _attribute_file(given: Any) -> Any:
     return {"path": given} if isinstance(given, str | list | os.PathLike) else given
 
 
+class Lists(Table):
+    """`lists` in `[log]`: one row holds a whole list of impressions. See `ListColumns`."""
+
+    shown: str
+    chosen: Names = Field(default_factory=list)
+    aligned: Names = Field(default_factory=list)
+    label: str | None = None
+
+    @model_validator(mode="after")
+    def _each_has_one_part(self) -> Self:
+        names = [self.shown, *self.chosen, *self.aligned, *filter(None, [self.label])]
+        for name in (name for name, times in Counter(names).items() if times > 1):
+            raise ValueError(f'"{name}" is named twice. Give each column one part.')
+        return self
+
+
 class Log(FileSection):
     """`[log]`: where the rows are, and which columns play which role."""
 
     kind: Literal["impressions", "events"] = "impressions"
     path: Names = Field(default_factory=list)
+    lists: Lists | None = None
     candidates: Names = Field(default_factory=list)
     users: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
     items: Annotated[AttributeFile | None, BeforeValidator(_attribute_file)] = None
@@ -83,6 +101,13 @@ class Log(FileSection):
     item_created: str | None = None
     timezone: str = "UTC"
     period: Literal["hour", "day", "week"] = "day"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_is_a_request(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and given.get("lists") and not given.get("request"):
+            return {**given, "request": "request_id"}
+        return given
 
     @field_validator("timezone")
     @classmethod
@@ -108,7 +133,7 @@ class Log(FileSection):
     @model_validator(mode="after")
     def _roles_have_what_they_need(self) -> Self:
         needs = ("users", "user"), ("items", "item"), ("item_created", "item")
-        for key, needed in (*needs, ("item_created", "time")):
+        for key, needed in (*needs, ("item_created", "time"), ("lists", "item")):
             if getattr(self, key) and not getattr(self, needed):
                 raise ValueError(f"`{key}` needs `{needed}` to name a column.")
         if self.user and self.user == self.item:
@@ -119,6 +144,15 @@ class Log(FileSection):
     def of_events(self) -> bool:
         """Whether the log holds only what users did, and none of what they ignored."""
         return self.kind == "events"
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """The keys that say how to read the log, for `open_sources`."""
+        options = super().read_options
+        if not (self.lists and self.item):
+            return options
+        roles = self.model_dump(include={"item", "position", "request", "time"})
+        return replace(options, lists=ListColumns(**self.lists.model_dump(), **roles))
 
     @property
     def unfiltered_options(self) -> ReadOptions:
@@ -152,6 +186,7 @@ class Features(Table):
     numeric: Names = Field(default_factory=list)
     tags: Names = Field(default_factory=list)
     text: Names = Field(default_factory=list)
+    vectors: Names = Field(default_factory=list)
     of_user: Names = Field(default_factory=list)
     of_item: Names = Field(default_factory=list)
     history: list[Annotated[Names, Field(min_length=1)]] = Field(default_factory=list)
@@ -159,11 +194,17 @@ class Features(Table):
     max_tags: int = Field(default=32, ge=1, le=1024)
     text_encoder: str = "Xenova/all-MiniLM-L6-v2"
     text_dimensions: int = Field(default=64, ge=1, le=4096)
+    vector_dimensions: int = Field(default=64, ge=1, le=1024)
+
+    @property
+    def dense(self) -> list[str]:
+        """The features that the network reads as several numbers each: texts, then vectors."""
+        return [*self.text, *self.vectors]
 
     @property
     def names(self) -> list[str]:
         """The features of every type."""
-        return [*self.categorical, *self.numeric, *self.tags, *self.text]
+        return [*self.categorical, *self.numeric, *self.tags, *self.dense]
 
     @model_validator(mode="after")
     def _each_has_one_type(self) -> Self:

@@ -6,38 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hedgerank.core.errors import DataError
-from hedgerank.drafting.column_names import ID_SUFFIX, USER_ID_NAMES, name_matches
+from hedgerank.drafting.column_names import BEFORE, name_matches, names_an_outcome
+from hedgerank.drafting.event_types import EventTypes
 from hedgerank.drafting.profiles import Profile
+from hedgerank.drafting.roles import CREATED_NAME, SESSION_NAME, find_roles
+from hedgerank.io.options import ListColumns
 
-_ROLES = {  # patterns for the whole name, best first
-    "user": USER_ID_NAMES,
-    "item": [
-        rf"item{ID_SUFFIX}|iid",
-        rf"(video|product|movie|film|article|post|content|track|song|photo|news|doc|document|ad"
-        rf"|listing|book|game|sku|candidate){ID_SUFFIX}|asin|isbn",
-    ],
-    "request": [r"(request|req|query|search|srch|slate|pageview)_?(id|uuid)|request|qid"],
-    "position": [r"position|pos|rank", r"\w+_(position|pos)"],
-    "item_created": [r"(\w+_)?(created?|upload(ed)?|publish(ed)?|released?)(_\w+)?"],
-    "time": [
-        r"((event|log|request|impression|unix|epoch)_)?(time|timestamp|time_stamp|ts|datetime"
-        r"|date_time)(_(s|ms|us|ns|utc))?|unix_seconds",
-        r"(event_|log_)?(date|dt|day)",
-    ],
-}
-_OUTCOME = re.compile(
-    r"(un|dis|re)?(click|like|follow|comment|forward|share|hate|view|play|watch|stay|dwell|rating"
-    r"|rated|star|spend|spent|revenue|gmv|purchase|buy|bought|order|cart|checkout|conversion"
-    r"|convert|visit|enter|finish|complete|completion|skip|save|collect|favou?rite|download|install"
-    r"|subscribe|listen|read|booking|booked|engage|engagement|report|hide|block|bounce|retained"
-    r"|retention|tweet|reply|vote|paid|profit|label|target|reward|outcome|response|relevance|clk"
-    r"|playtime|watchtime|y)(s|d|ed)?"
-)
 _SERVING = {"propensity", "pscore", "score", "prediction", "pred", "predicted", "prob", "ctr"}
 _SERVING |= {"probability", "pctr", "logit", "rand", "shown", "weight", "true", "truth"}
-_CLOCK = {"time", "timestamp", "date", "datetime", "hourmin", "ts", "dt", "at"}
 _SPANS = {"duration", "seconds", "secs", "sec", "ms", "time", "progress", "percent", "pct", "ratio"}
-_BEFORE = {"past", "prior", "prev", "previous", "hist", "history", "lag"}
 _MAKERS = {"author", "creator", "seller", "brand", "artist", "publisher", "shop", "advertiser"}
 _SURFACES = {"tab", "category", "surface", "scene", "page", "genre", "topic"}
 
@@ -53,6 +30,8 @@ class Guess:
     from_table: dict[str, list[str]] = field(default_factory=lambda: {"item": [], "user": []})
     left_out: dict[str, str] = field(default_factory=dict)
     unsure: bool = False  # no name said which column is the outcome
+    of_events: bool = False  # the log holds only what users did, so it has no outcomes
+    event_types: EventTypes | None = None
 
     def leave_out(self, name: str, reason: str) -> None:
         """Take a column out of the features."""
@@ -74,19 +53,29 @@ class Guess:
         return keys[:4]
 
 
-def guess_columns(log: list[Profile], tables: dict[str, list[Profile]]) -> Guess:
-    """Sort the columns of a log, and of its "user" and "item" tables."""
+def guess_columns(
+    log: list[Profile], tables: dict[str, list[Profile]], lists: ListColumns | None = None
+) -> Guess:
+    """Sort the columns of a log.
+
+    Args:
+        log: Its columns, with a row for each impression or event.
+        tables: The columns of its "user" and "item" tables.
+        lists: How its rows were made, if it stores them as lists.
+    """
     guess = Guess(roles=find_roles(log, tables))
     rest = [column for column in log if all(column is not c for c in guess.roles.values())]
     owners = {column.name: _owner(column, guess) for column in rest}
-    guess.outcomes = [c for c in rest if _named_as_outcome(c) and _could_be_label(c)]
-    guess.outcomes = [c for c in guess.outcomes if not owners[c.name]] or guess.outcomes
-    if not guess.outcomes:
-        guess.outcomes, guess.unsure = [_likeliest_label(rest)], True
-    outcomes = {column.name for column in guess.outcomes}
-    for column in (column for column in rest if column.name not in outcomes):
+    if lists:
+        _find_outcomes_in_lists(guess, rest, lists)
+    else:
+        _find_outcomes(guess, rest, [column for column in rest if not owners[column.name]])
+    used = [*guess.outcomes, *([guess.event_types.column] if guess.event_types else [])]
+    for column in (column for column in rest if all(column is not other for other in used)):
         owner = owners[column.name]
         reason = _unfit(column) or _doubt(column, fixed=bool(owner))
+        if guess.of_events and not owner:
+            reason = _unfit(column) or "describes the event, and not its user or its item"
         if reason := reason or _giveaway(column, [] if owner else guess.outcomes):
             guess.left_out[column.name] = reason
             continue
@@ -102,10 +91,44 @@ def guess_columns(log: list[Profile], tables: dict[str, list[Profile]]) -> Guess
     return guess
 
 
-def _add_attribute(guess: Guess, column: Profile, role: str) -> None:
-    created = (
-        role == "item" and column.is_time and name_matches(column.name, _ROLES["item_created"][0])
+def _find_outcomes(guess: Guess, columns: list[Profile], of_rows: list[Profile]) -> None:
+    """Find the outcomes, or that there are none. `of_rows` describe neither user nor item."""
+    own, named = (
+        [c for c in among if names_an_outcome(c.words) and _could_be_label(c)]
+        for among in (of_rows, columns)
     )
+    types = EventTypes.among(of_rows)
+    guess.of_events = {"user", "item"} <= set(guess.roles) and _are_events(of_rows, types)
+    if guess.of_events:
+        guess.event_types = types
+        if position := guess.roles.pop("position", None):
+            guess.left_out[position.name] = "is a position, which a log of events cannot use"
+    else:
+        guess.outcomes, guess.unsure = own or named or [_likeliest_label(columns)], not named
+
+
+def _are_events(columns: list[Profile], types: EventTypes | None) -> bool:
+    """Whether no column could tell an item that the user wanted from one that they ignored."""
+    numbers = [c for c in columns if len(c.known) and not (types and c is types.column)]
+    outcomes = [c for c in numbers if names_an_outcome(c.words) and not c.is_time]
+    if types and types.are_actions:  # then a purchase may well have a revenue
+        return not any(column.is_binary for column in outcomes)
+    if any(column.is_binary and column.distinct > 1 for column in numbers):
+        return False
+    # A click that is always 1, or a number of plays that is never 0, only counts the events.
+    return all((c.is_amount or c.is_binary) and c.known.min() >= 1 for c in outcomes)
+
+
+def _find_outcomes_in_lists(guess: Guess, columns: list[Profile], lists: ListColumns) -> None:
+    """Only what differs within a list can be an item's outcome."""
+    own = [c for c in columns if c.name not in lists.chosen and c.varies_within_stored_rows]
+    named = [c for c in own if names_an_outcome(c.words) and _could_be_label(c)]
+    guess.outcomes = [c for c in columns if c.name in lists.chosen] + named
+    guess.outcomes = guess.outcomes or [_likeliest_label(own)]
+
+
+def _add_attribute(guess: Guess, column: Profile, role: str) -> None:
+    created = role == "item" and column.is_time and name_matches(column.name, CREATED_NAME)
     if created and "time" in guess.roles and "item_created" not in guess.roles:
         guess.roles["item_created"] = column
     elif reason := _unfit(column) or _counter(column):
@@ -115,54 +138,9 @@ def _add_attribute(guess: Guess, column: Profile, role: str) -> None:
         guess.from_table[role].append(column.name)
 
 
-def find_roles(log: list[Profile], tables: dict[str, list[Profile]]) -> dict[str, Profile]:
-    """The columns that hold the ids, the time and the position, by their key in `[log]`."""
-    roles: dict[str, Profile] = {}
-    for role, patterns in _ROLES.items():
-        free = [c for c in log if c.distinct and all(c is not other for other in roles.values())]
-        named = [c for pattern in patterns for c in free if name_matches(c.name, pattern)]
-        if role in tables:
-            keys = [c for key in tables[role] for c in free if c.name.lower() == key.name.lower()]
-            shared = [c for c in named if any(c is key for key in keys)]
-            other = "item" if role == "user" else "user"
-            if (
-                named
-                and not shared
-                and any(name_matches(c.name, p) for c in keys for p in _ROLES[other])
-            ):
-                raise DataError(
-                    f'The {role}s table has no "{named[0].name}", and seems to describe {other}s. '
-                    f"Give it as the {other}s table, or give the {role} id the same name in both."
-                )
-            named = shared or keys
-            if not named:
-                raise DataError(
-                    f"The {role}s table shares no column with the log. Give the {role} id the "
-                    "same name in both."
-                )
-        elif role == "time":
-            dated = [c for c in free if c.is_time and (c.numbers is None or _CLOCK & set(c.words))]
-            named = [c for c in named if c.is_time or c.numbers is not None] + dated
-            named = named or ([roles.pop("item_created")] if "item_created" in roles else [])
-        elif role == "item_created":
-            named = [
-                c for c in named if c.is_time and "item" in roles and c.describes(roles["item"])
-            ]
-        elif role == "position":
-            named = [c for c in named if c.numbers is not None]
-        if named:
-            roles[role] = named[0]
-    return roles
-
-
 def _owner(column: Profile, guess: Guess) -> str | None:
     ids = (role for role in ("item", "user") if role in guess.roles)
     return next((role for role in ids if column.describes(guess.roles[role])), None)
-
-
-def _named_as_outcome(column: Profile) -> bool:
-    words = column.words
-    return any(map(_OUTCOME.fullmatch, words)) and not _BEFORE & set(words) and words[-1] != "id"
 
 
 def _could_be_label(column: Profile) -> bool:
@@ -190,6 +168,10 @@ def _unfit(column: Profile) -> str | None:
         return 'has a name that begins with "@": rename it to use it'
     if (column.is_time and "id" not in column.words) or "hourmin" in column.words:
         return "is a date or a time of day"
+    if name_matches(column.name, SESSION_NAME):
+        return "names a session, which will be a new one when you rank"
+    if column.is_list and column.text.str.contains(r"^\[\s*[\[{]").any():
+        return "holds lists of objects or of lists"
     if re.fullmatch(r"column_1|unnamed: 0|index|__index_level_0__", column.name.lower()) or (
         len(column.known) == rows > 20 and (np.diff(column.known) == 1).all()
     ):
@@ -201,18 +183,18 @@ def _unfit(column: Profile) -> str | None:
 
 
 def _counter(column: Profile) -> str | None:
-    counts = _named_as_outcome(column) and column.kind == "numeric"
+    counts = names_an_outcome(column.words) and column.kind == "numeric"
     return "may be a snapshot of a counter, which leaks the future" if counts else None
 
 
 def _doubt(column: Profile, *, fixed: bool) -> str | None:
     """Why its name makes a log column suspect. `fixed` says that it describes a user or an item."""
     words = set(column.words)
-    if _named_as_outcome(column):
+    if names_an_outcome(column.words):
         return (fixed and _counter(column)) or "is named like an outcome"
     if words & _SERVING:
         return "seems to come from the system that served the row"
-    if words & _SPANS and column.kind == "numeric" and not (fixed or words & _BEFORE):
+    if words & _SPANS and column.kind == "numeric" and not (fixed or words & BEFORE):
         return "is not seen to be fixed for an item, so it may measure what the user did"
     return None
 

@@ -14,6 +14,7 @@ from hedgerank.training.tables.leakage import LabelTotals
 # The check needs all the rows of an id, which the sample behind the other guesses does not have.
 # Beyond this many, the rest of the log is left to the same check in `fit`.
 _MOST_ROWS = 20_000_000
+_SCALARS = ("numeric", "categorical")
 
 
 def leave_out_leaks(
@@ -26,7 +27,7 @@ def leave_out_leaks(
         log: The log's files.
         tables: The files of the attribute tables, by role: "user" or "item".
     """
-    for role in ("user", "item"):
+    for role in ("user", "item") if guess.outcomes else ():
         # An attribute comes from the role's table, or has been joined to the log already.
         suspects = [
             (sources, columns)
@@ -34,7 +35,7 @@ def leave_out_leaks(
                 (tables.get(role, ()), guess.from_table[role]),
                 (log, guess.describing[role]),
             )
-            if (columns := [c for c in guess.features if c.name in names and c.kind != "tags"])
+            if (columns := [c for c in guess.features if c.name in names and c.kind in _SCALARS])
         ]
         if not suspects:
             continue

@@ -17,13 +17,16 @@ from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.columns import present
 from hedgerank.io.header import looks_like_data
 from hedgerank.io.limits import MAX_DRAFTED_COLUMNS
+from hedgerank.io.readers import holds_lists_of_floats
 from hedgerank.io.sources import Source
 from hedgerank.io.time_formats import fits_format, short_year_format
 
 _SAMPLE_CELLS = 2_000_000
 _SAMPLE_FILES = 4
 _DATE_NAME = re.compile("time|date|hour|day|^ts$|^dt$", re.IGNORECASE)
+_VECTOR_START = r"^\s*[\[{(]?\s*-?\d*\.\d*(?:[eE][-+]?\d+)?[\s,;|]+-?\d*\.\d"
 _LIST_WORDS = {"tag", "tags", "genre", "genres", "categories", "keywords", "topics"}
+_AMOUNT_WORDS = {"count", "cnt", "weight", "quantity", "qty", "plays", "playcount", "listens"}
 _CODE_WORDS = {"id", "type", "code", "category", "cat", "onehot", "status", "tab", "zip", "slot"}
 
 
@@ -38,6 +41,7 @@ class Profile:
     is_time: bool
     is_list: bool
     time_format: str | None = None  # of a time that cannot be read without one
+    is_vector: bool = False  # then `text` is a hash of each vector
 
     @cached_property
     def words(self) -> list[str]:
@@ -65,8 +69,20 @@ class Profile:
         return len(self.known) > 0 and bool(np.isin(self.known, (0, 1)).all())
 
     @cached_property
-    def kind(self) -> Literal["categorical", "numeric", "tags"]:
+    def is_whole(self) -> bool:
+        """Whether all values are whole numbers."""
+        return len(self.known) > 0 and not (self.known % 1).any()
+
+    @cached_property
+    def is_amount(self) -> bool:
+        """Whether it holds numbers, and is named like a count."""
+        return self.numbers is not None and not _AMOUNT_WORDS.isdisjoint(self.words)
+
+    @cached_property
+    def kind(self) -> Literal["categorical", "numeric", "tags", "vectors"]:
         """The kind of feature that the column would be."""
+        if self.is_vector:
+            return "vectors"
         if self.is_list or _LIST_WORDS.intersection(self.words[-1:]):
             return "tags"
         if self.numbers is None or self.text.str.contains(r"^0\d+$").any():
@@ -85,6 +101,12 @@ class Profile:
             return False
         # A zone with daylight saving has its midnights at two times of the UTC day.
         return len(np.unique(times[times != NO_TIME] % 86_400_000)) > 2
+
+    @property
+    def varies_within_stored_rows(self) -> bool:
+        """Whether the impressions that come from one stored list ever differ in this column."""
+        places = np.concatenate([chunk.places for chunk in self.chunks])
+        return bool(((np.diff(places) == 0) & (np.diff(self.codes) != 0)).any())
 
     def describes(self, key: Profile) -> bool:
         """Whether the column keeps one value for each id, where chance would have changed it."""
@@ -123,6 +145,8 @@ def profile_table(sources: Sequence[Source]) -> list[Profile]:
 
 
 def _profile(name: str, chunks: list[Chunk]) -> Profile:
+    if (hashes := _vector_hashes(name, chunks)) is not None:
+        return Profile(name, chunks, hashes, None, is_time=False, is_list=False, is_vector=True)
     text = present(pl.concat([chunk.text(name) for chunk in chunks]))
     stated = chunks[0].source.options.time_format
     if stated and stated != "%s" and text.count() and fits_format(text, stated):
@@ -146,6 +170,27 @@ def _profile(name: str, chunks: list[Chunk]) -> Profile:
     reused = several and tags.explode().n_unique() < text.n_unique()
     bracketed = text.drop_nulls().str.contains(r"^\[.*\]$").all()
     return Profile(name, chunks, text, None, is_time=False, is_list=bool(reused or bracketed))
+
+
+def _vector_hashes(name: str, chunks: list[Chunk]) -> pl.Series | None:
+    """A text for each row's vector, if all lists are equally long and some have fractions."""
+    values = chunks[0].column(name).values.drop_nulls()
+    if values.dtype == pl.String:
+        if not values.head(100).str.contains(_VECTOR_START).any():
+            return None
+    elif not holds_lists_of_floats(values.dtype):
+        return None
+    hashes, width, has_fractions = [], None, False
+    try:
+        for chunk in chunks:
+            hashes.append(np.full(len(chunk), np.nan))
+            for rows, matrix in chunk.vectors(name, width):
+                width, has_fractions = matrix.shape[1], has_fractions or (matrix % 1).any()
+                hashes[-1][rows] = (matrix * np.arange(1, width + 1) ** 0.5).sum(axis=1)
+    except DataError:
+        return None
+    texts = pl.Series(np.concatenate(hashes), nan_to_null=True).cast(pl.String)
+    return texts if has_fractions else None
 
 
 def _are_epochs(numbers: NDArray[np.float64]) -> bool:

@@ -19,6 +19,7 @@ from hedgerank.features.labels import given_links, label_matrices, positions
 from hedgerank.features.layout import FACTS, Layout
 from hedgerank.features.parsing import CREATED, Parser
 from hedgerank.features.scaling import Scaler
+from hedgerank.features.vectors import saved_projections
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.state.activity import is_highly_active
 from hedgerank.state.calendar import Calendar
@@ -50,10 +51,17 @@ class Encoder:
         self.config, features, saved = config, config.features, saved or SavedArrays()
         self.notes = {"exact_keys": False, "posteriors": True, **notes}
         described = self.notes["described"]
-        self.layout = layout = Layout(config, described, posteriors=self.notes["posteriors"])
+        self._vectors = saved.under("vectors")
+        projections = saved_projections(features, self._vectors)
+        self.layout = layout = Layout(
+            config,
+            described,
+            vectors={name: each.dimensions for name, each in projections.items()},
+            posteriors=self.notes["posteriors"],
+        )
         optional = [name for names in described.values() for name in names]
-        text = self._text_encoder()
-        self.parser = Parser(config, optional, text, exact_keys=self.notes["exact_keys"])
+        text, exact_keys = self._text_encoder(), self.notes["exact_keys"]
+        self.parser = Parser(config, optional, text, projections=projections, exact_keys=exact_keys)
         fields = [*map("×".join, layout.keyed), *features.tags]
         self.vocabulary = Vocabulary(fields, features.max_ids, saved.under("vocabulary"))
         self.scaler = Scaler(len(features.numeric), saved.get("scales"))
@@ -77,6 +85,7 @@ class Encoder:
         size = self.vocabulary.size
         parts = {
             "vocabulary": self.vocabulary.state(),
+            "vectors": self._vectors,
             "history": self.history.state(size),
             "calendar": self.calendar.state(size),
         }
@@ -112,8 +121,8 @@ class Encoder:
         numbers = np.empty((size, len(self.layout.numbers)), np.float32)
         self.scaler.transform(self._numeric(rows, size), numbers)
         at = 2 * len(features.numeric)
-        for name in features.text:
-            numbers[:, at : (at := at + features.text_dimensions)] = rows.features[name]
+        for name, dimensions in self.layout.dense.items():
+            numbers[:, at : (at := at + dimensions)] = rows.features[name]
         return numbers
 
     def _numeric(self, rows: Rows, size: int) -> Array:
@@ -156,7 +165,7 @@ class Encoder:
     ) -> Batch:
         """Completes the numbers with what the history and the calendar say."""
         size, features = len(numbers), self.config.features
-        at = 2 * len(features.numeric) + len(features.text) * features.text_dimensions
+        at = 2 * len(features.numeric) + sum(self.layout.dense.values())
         counters = readings.counters.reshape(size, -1)
         numbers[:, at : (at := at + counters.shape[1])] = counters
         slots = self._learned(keys.slots[:, : self.layout.categorical])

@@ -36,10 +36,16 @@ class Layout:
     """The fields (categorical features, then tag features) and the numbers of a config."""
 
     def __init__(
-        self, config: Config, described: Mapping[str, Sequence[str]], *, posteriors: bool = True
+        self,
+        config: Config,
+        described: Mapping[str, Sequence[str]],
+        *,
+        vectors: Mapping[str, int] | None = None,
+        posteriors: bool = True,
     ) -> None:
-        """Without `posteriors` their numbers, which come last, are left out."""
+        """`vectors` has their dimensions. Without `posteriors`, their numbers are left out."""
         features, ids = config.features, config.log.ids
+        self.dense = dict.fromkeys(features.text, features.text_dimensions) | dict(vectors or {})
         self.fields = [*config.categorical, *features.tags]
         self.categorical = len(config.categorical)
         self.labelled = [name for name, task in config.tasks.items() if task.label]
@@ -55,8 +61,8 @@ class Layout:
             *(Number(name=f"{name}.missing", of=(name,)) for name in features.numeric),
             *(
                 Number(name=f"{name}.{index}", of=(name,))
-                for name in features.text
-                for index in range(features.text_dimensions)
+                for name, dimensions in self.dense.items()
+                for index in range(dimensions)
             ),
             *(
                 Number(

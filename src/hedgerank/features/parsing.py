@@ -15,6 +15,7 @@ from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
 from hedgerank.features.trial_checks import first_impossible_row
+from hedgerank.features.vectors import Projection
 from hedgerank.io.chunks import NO_TIME, Chunk
 from hedgerank.io.expressions import columns_needed
 from hedgerank.io.sources import Source
@@ -23,7 +24,7 @@ from hedgerank.io.tables import RawTable
 if TYPE_CHECKING:
     from hedgerank.features.text import TextEncoder
 
-Type = Literal["key", "number", "tags", "text", "time"]
+Type = Literal["key", "number", "tags", "text", "vector", "time"]
 
 CREATED = "item.created"  # the feature that says when the item appeared, in epoch milliseconds
 LARGEST = 1e300  # numbers are clipped to this, so that infinity can mean "left out"
@@ -48,16 +49,18 @@ class Parser:
         described: Collection[str],
         text: TextEncoder | None,
         *,
+        projections: Mapping[str, Projection] | None = None,
         exact_keys: bool = False,
     ) -> None:
         """With `exact_keys`, values are keyed as in a model of format 1."""
         self._id_matching = Matching.EXACT if exact_keys else Matching.ID
         self.config, self.described, self.text = config, set(described), text
-        features = config.features
+        features, self.projections = config.features, projections or {}
         self.types: dict[str, Type] = dict.fromkeys(config.categorical, "key")
         self.types |= dict.fromkeys(features.numeric, "number")
         self.types |= dict.fromkeys(features.tags, "tags")
         self.types |= dict.fromkeys(features.text, "text")
+        self.types |= dict.fromkeys(features.vectors, "vector")
         self.types |= {CREATED: "time"} if config.log.item_created else {}
         self.predictions = list(_prediction_columns(config))
         self.outcomes = list(_log_columns(config))  # all else that is read from a log
@@ -143,7 +146,7 @@ class Parser:
         log, size = self.config.log, len(chunk)
         for role, name in log.ids.items():
             chunk.source.require(name, f"the {role}'s id")
-        keyed = [name for name in self.types if self.types[name] != "text"]
+        keyed = [name for name in self.types if name not in self.config.features.dense]
         features = {n: self.unknown(n, size) for n in self.types if n not in self.described}
         features |= self.attributes(chunk, keyed)
         given = {
@@ -170,6 +173,8 @@ class Parser:
                 return np.full((size, 1), MISSING)
             case "text":
                 return np.zeros((size, self.config.features.text_dimensions), np.float32)
+            case "vector":
+                return np.zeros((size, self.projections[name].dimensions), np.float32)
         return np.full(size, np.nan)
 
     def logged_rows(
@@ -235,6 +240,11 @@ class Parser:
             case "text":
                 assert self.text is not None
                 return self.text.encode(chunk.text(name).to_list())
+            case "vector":
+                projection, column = self.projections[name], self.unknown(name, len(chunk))
+                for vectors in chunk.vectors(name, projection.width):
+                    column[vectors.rows] = projection(vectors.matrix)
+                return column
             case "time":
                 times = chunk.times(self.column(name), self.config.log.timezone)
                 return np.where(times == NO_TIME, np.nan, times)

@@ -19,9 +19,11 @@ from hedgerank.core.keys import Keys, Matching, keys_of_values, text_of
 from hedgerank.features.cells import NUMBER
 from hedgerank.features.fields import MAX_LIST_VALUES, matching_of
 from hedgerank.features.parsing import LARGEST, Parser, tag_matrix
+from hedgerank.features.vectors import Projection
 from hedgerank.io.chunks import NO_TIME, parse_number
 from hedgerank.io.sources import open_sources
 from hedgerank.io.tags import split_tags
+from hedgerank.io.vectors import vectors_of_values
 from hedgerank.policy.fields import CandidateField
 
 _LISTS = (list, tuple, np.ndarray)
@@ -82,6 +84,8 @@ def feature_conversion(parser: Parser, name: str) -> Conversion:
             encoder = parser.text
             assert encoder is not None
             return Conversion(lambda values: encoder.encode(list(map(_text, values))))
+        case "vector":
+            return Conversion(partial(_as_vectors, parser.projections[name]))
         case "time":
             return Conversion(partial(_as_times, parser, parser.column(name)))
 
@@ -146,6 +150,13 @@ def _as_tags(matching: Matching, most: int, values: Sequence[Any]) -> Keys:
     lists = [_tags(value)[:most] for value in values]
     keys = keys_of_values([tag for tags in lists for tag in tags], matching)
     return tag_matrix(keys, np.fromiter(map(len, lists), np.int64))
+
+
+def _as_vectors(projection: Projection, values: Sequence[Any]) -> Array:
+    column = np.zeros((len(values), projection.dimensions), np.float32)
+    vectors = vectors_of_values(values, projection.width)
+    column[vectors.rows] = projection(vectors.matrix)
+    return column
 
 
 def _as_keys_or_lists(matching: Matching, values: Sequence[Any]) -> Keys:

@@ -1,5 +1,7 @@
 """Some rows of a source, and their columns as text, numbers, times or tags."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from hedgerank.io.strings import longest_text, to_text
 from hedgerank.io.tables import RawTable
 from hedgerank.io.tags import split_tags, to_tags
 from hedgerank.io.times import NO_TIME, holds_dates, holds_epochs, to_times
+from hedgerank.io.vectors import Vectors, to_vectors
 
 __all__ = ["NO_TIME", "Chunk", "parse_number", "split_tags"]
 
@@ -26,10 +29,10 @@ class Chunk:
     def __init__(self, frame: pl.DataFrame, source: RawTable, places: NDArray[np.int64]) -> None:
         self.frame = frame
         self.source = source
-        self._places = places
+        self.places = places
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self.places)
 
     def has(self, name: str) -> bool:
         """Whether the source has this column, and it was read."""
@@ -38,31 +41,35 @@ class Chunk:
 
     def where(self, row: int) -> str:
         """The place of a row in its source, such as ``log.csv, line 8812``."""
-        return f"{self.source.name}, {self.source.unit} {self._places[row]}"
+        return f"{self.source.name}, {self.source.unit} {self.places[row]}"
 
     def text(self, name: str) -> pl.Series:
         """Trimmed text, with whole numbers as their digits and null for a blank."""
-        return to_text(_within_limit(self._column(name)).values)
+        return to_text(_within_limit(self.column(name)).values)
 
     def keys(self, name: str, matching: Matching = Matching.ID) -> Keys:
         """The 64-bit key of each value. `matching` says which spellings share one."""
-        values = (column := _within_limit(self._column(name))).values
+        values = (column := _within_limit(self.column(name))).values
         if not self.source.options.exact_ids:
             _check_digits(column)
         return keys_of(values if values.dtype == pl.String else to_text(values), matching)
 
     def tags(self, name: str) -> pl.Series:
         """A list of texts for each row, empty where the value is missing."""
-        return to_tags(_within_limit(self._column(name)))
+        return to_tags(_within_limit(self.column(name)))
+
+    def vectors(self, name: str, width: int | None = None) -> Iterator[Vectors]:
+        """The rows' vectors, in blocks. All must have the given width, or that of the first."""
+        return to_vectors(self.column(name), width)
 
     def times(self, name: str, timezone: str) -> NDArray[np.int64]:
         """Epoch milliseconds, `NO_TIME` where missing. A time with no zone is in `timezone`."""
-        return to_times(self._column(name), timezone)
+        return to_times(self.column(name), timezone)
 
     def numbers(self, name_or_expression: str, purpose: str = "") -> NDArray[np.float64]:
         """A column, or else a SQL expression over columns, with NaN for missing."""
         if columns_needed(name_or_expression, self.source.has) == [name_or_expression]:
-            return to_numbers(self._column(name_or_expression, purpose))
+            return to_numbers(self.column(name_or_expression, purpose))
         return self._evaluate(name_or_expression, purpose, spread_missing=True)
 
     def satisfies(self, condition: str, purpose: str = "") -> NDArray[np.bool_]:
@@ -72,7 +79,7 @@ class Chunk:
 
     def _evaluate(self, text: str, purpose: str, *, spread_missing: bool) -> NDArray[np.float64]:
         expression = parse_expression(text)
-        columns = {name: self._column(name, purpose) for name, _ in expression.inputs}
+        columns = {name: self.column(name, purpose) for name, _ in expression.inputs}
         # In `bought_at - shown_at < 3600`, only the values tell that these are times. Epoch
         # numbers beside them are times too, so that all are in seconds.
         numbers = [name for name, use in expression.inputs if use == "number"]
@@ -97,7 +104,8 @@ class Chunk:
         text = present(text).str.replace(r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0+)$", "$1$2")
         return text.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
 
-    def _column(self, name: str, purpose: str = "") -> Column:
+    def column(self, name: str, purpose: str = "") -> Column:
+        """A column as it is stored. `purpose` says in messages what it is read for."""
         found = self.source.require(name, purpose)
         values = self.source.values(self.frame, found)
         for twin in self.source.twins(found):

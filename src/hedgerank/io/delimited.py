@@ -16,12 +16,12 @@ from hedgerank.io.limits import MAX_LINE_BYTES
 from hedgerank.io.lines import LineBlock, line_blocks
 from hedgerank.io.options import ReadOptions
 from hedgerank.io.quoting import split_records, with_standard_quotes
-from hedgerank.io.readers import EmptyFileError, Part
+from hedgerank.io.readers import EmptyFileError, Part, Reader
 
 _TOTALS = (b"total", b"totals", b"grand total", b"sum")
 
 
-class DelimitedReader:
+class DelimitedReader(Reader):
     """A text table. `head` is the text of its first lines.
 
     Arrow is handed one block of lines at a time, because its streaming reader does not say which

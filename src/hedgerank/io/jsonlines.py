@@ -13,14 +13,14 @@ import polars as pl
 from hedgerank.core.errors import DataError
 from hedgerank.io.frames import SharedSchema, beyond_floats
 from hedgerank.io.lines import LineBlock, line_blocks
-from hedgerank.io.readers import EmptyFileError, Part
+from hedgerank.io.readers import EmptyFileError, Part, Reader
 
 # Python writes NaN and Infinity, which JSON lacks. Strings are matched only to pass over them.
 _NOT_FINITE = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|NaN|-?Infinity')
 _AS_JSON = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
 
 
-class JsonLinesReader:
+class JsonLinesReader(Reader):
     """A file with one object on each line."""
 
     unit = "line"

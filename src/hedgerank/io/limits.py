@@ -2,6 +2,7 @@
 
 MAX_LINE_BYTES = 16 << 20  # also for a row of a text table that runs over several lines
 MAX_CELL_BYTES = 1 << 20  # of an id, a tag or a text; columns that are not used may hold more
+MAX_VECTOR_WIDTH = 8_192
 MAX_DRAFTED_COLUMNS = 2_000
 
 MAX_EXPRESSION_CHARACTERS = 20_000

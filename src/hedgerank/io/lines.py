@@ -8,7 +8,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from compression import zstd
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from hedgerank.io.limits import MAX_LINE_BYTES
 BLOCK_BYTES = 1 << 21
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 _SAVE_AS = "Save it as CSV, Parquet or JSON Lines."
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -100,7 +101,7 @@ def _byte_blocks(path: Path, size: int) -> Iterator[tuple[bytes, float]]:
             while data := stream.read(size):
                 yield data, file.tell() / total
         yield b"", 1.0
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except _READ_ERRORS as error:
         if cause := getattr(error, "strerror", None):
             raise DataError(f"{path} cannot be read: {cause}.") from None
         raise DataError(f"{path} is a truncated or damaged {name} file. Copy it again.") from None
@@ -123,18 +124,18 @@ def _unzip(file: IO[bytes]) -> IO[bytes]:
         ) from None
 
 
-def _through_arrow(file: IO[bytes], codec: str) -> IO[bytes]:
+def _open_lz4(file: IO[bytes]) -> IO[bytes]:
     import pyarrow as pa
 
-    return pa.CompressedInputStream(file, codec)
+    return pa.CompressedInputStream(file, "lz4")
 
 
 _COMPRESSIONS: dict[bytes | tuple[bytes, ...], tuple[str, Callable[[IO[bytes]], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
     tuple(b"BZh%d" % level for level in range(1, 10)): ("bzip2", bz2.open),
     b"\xfd7zXZ": ("xz", lzma.open),
-    b"\x28\xb5\x2f\xfd": ("Zstandard", partial(_through_arrow, codec="zstd")),
-    b"\x04\x22\x4d\x18": ("LZ4", partial(_through_arrow, codec="lz4")),
+    b"\x28\xb5\x2f\xfd": ("Zstandard", zstd.open),
+    b"\x04\x22\x4d\x18": ("LZ4", _open_lz4),
     b"PK\x03\x04": ("zip", _unzip),
 }
 

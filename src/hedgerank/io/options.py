@@ -8,6 +8,31 @@ from hedgerank.core.errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)
+class ListColumns:
+    """The columns of a log in which one row holds a whole list of impressions.
+
+    Attributes:
+        shown: The stored column with the list of items.
+        chosen: Stored columns that list some of those items. Each becomes 1 or 0.
+        aligned: Stored columns that list one value for each of those items.
+        item: The name to give to each item.
+        label: The name to give to the 0 or 1 that ends an item such as ``N7-1``.
+        position: The name to give to an item's place in its list, unless the log has that column.
+        request: The name to give to the id of a list, unless the log has that column.
+        time: The stored column with the time, which tells equal lists apart.
+    """
+
+    shown: str
+    chosen: Sequence[str] = ()
+    aligned: Sequence[str] = ()
+    item: str
+    label: str | None = None
+    position: str | None = None
+    request: str | None = None
+    time: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """How to read a set of files or frames. The defaults suit any ordinary file.
 
@@ -19,6 +44,7 @@ class ReadOptions:
         timezone: The zone of a time that names none, where an expression reads one.
         where: A SQL condition. Rows for which it is false or missing are left out.
         exact_ids: Whether ids are known to be as they were sent, however rounded they look.
+        lists: How to make a row of each impression, where a source has them in lists.
     """
 
     separator: str | None = None
@@ -28,6 +54,7 @@ class ReadOptions:
     timezone: str = "UTC"
     where: str | None = None
     exact_ids: bool = False
+    lists: ListColumns | None = None
 
     def __post_init__(self) -> None:
         if self.separator and set(self.separator) & set('"\r\n'):

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from hedgerank.core.errors import DataError
 
+_VECTOR_ROWS = 8192  # that are read at a time
+
 
 class EmptyFileError(DataError):
     """A file holds nothing, not even a header."""
@@ -24,16 +26,25 @@ class Part(NamedTuple):
 
 
 class Reader(Protocol):
-    """One file or frame. `unit` is what its places count: lines or rows."""
+    """One file or frame.
+
+    Attributes:
+        schema: The type of each column.
+        unit: What its places count: lines or rows.
+        separator: What stands between the fields, if it is a text table.
+        repeated: For each column that repeats an earlier one's name, that name.
+    """
 
     schema: Mapping[str, pl.DataType]
     unit: str
+    separator: str | None = None
+    repeated: Mapping[str, str] = {}
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
         """The named columns, in parts of any bounded size; `rows` is the size that is wanted."""
 
 
-class FrameReader:
+class FrameReader(Reader):
     """A Polars frame, eager or lazy."""
 
     unit = "row"
@@ -54,8 +65,15 @@ class FrameReader:
         frame = self._frame
         if isinstance(frame, pl.DataFrame):
             yield frame if names == frame.columns else pl.DataFrame([frame[name] for name in names])
-        else:
-            yield from frame.select(pl.selectors.by_name(names)).collect_batches(chunk_size=rows)
+            return
+        if any(holds_lists_of_floats(self.schema[name]) for name in names):
+            rows = min(rows, _VECTOR_ROWS)
+        yield from frame.select(pl.selectors.by_name(names)).collect_batches(chunk_size=rows)
+
+
+def holds_lists_of_floats(dtype: pl.DataType) -> bool:
+    """Whether a column of this type is likely to hold vectors."""
+    return isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_float()
 
 
 class ParquetReader(FrameReader):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from hedgerank.io.delimited import DelimitedReader
 from hedgerank.io.expressions import columns_needed, expression_columns
 from hedgerank.io.files import find_files
 from hedgerank.io.frames import is_frame, to_polars
+from hedgerank.io.impression_lists import ImpressionListReader
 from hedgerank.io.jsonlines import JsonLinesReader
 from hedgerank.io.lines import COMPRESSED_SUFFIXES, first_bytes, line_blocks
 from hedgerank.io.options import ReadOptions
@@ -64,7 +65,7 @@ def open_sources(
     sources = _open_files(paths, options)
     for number, frame in enumerate(frames, 1):
         name = f"data frame {number}" if len(frames) > 1 else "the data frame"
-        sources.append(Source(name, FrameReader(frame), options))
+        sources.append(_source(name, FrameReader(frame), options))
     return sources
 
 
@@ -76,7 +77,7 @@ def _open_files(patterns: list[Path], options: ReadOptions) -> list[Source]:
     sources, empty = [], None
     for path, partitions in sorted(files.values(), key=lambda file: file[0]):
         try:
-            sources.append(Source(path, _reader(path, options), options, partitions))
+            sources.append(_source(path, _reader(path, options), options, partitions))
         except EmptyFileError as error:
             # Spark and its like write an empty part for each task that had no rows. Another empty
             # file that is asked for by name is more likely a copy that failed.
@@ -86,6 +87,19 @@ def _open_files(patterns: list[Path], options: ReadOptions) -> list[Source]:
     if empty and not sources:
         raise empty
     return sources
+
+
+def _source(
+    name: str | Path,
+    reader: Reader,
+    options: ReadOptions,
+    partitions: Mapping[str, str | None] | None = None,
+) -> Source:
+    """A source with a row for each impression, even if it stores a row for each list of them."""
+    stored = Source(name, reader, options, partitions)
+    if options.lists and stored.has(options.lists.shown):
+        return Source(name, ImpressionListReader(stored, reader, options.lists), options)
+    return stored
 
 
 def _reader(path: Path, options: ReadOptions) -> Reader:
@@ -124,9 +138,8 @@ class Source(RawTable):
             names: The columns to read, of which those that exist are; None for all.
             rows: The size of every chunk but the last.
         """
-        self.progress = 0.0
-        condition = self.options.where
-        parts = self._filtered(names, rows, condition) if condition else self._parts(names, rows)
+        self.progress, condition = 0.0, self.options.where
+        parts = self._filtered(names, rows, condition) if condition else self.parts(names, rows)
         for part in resized(parts, rows):
             self.progress = part.progress
             yield Chunk(part.frame, self, part.places)
@@ -135,6 +148,6 @@ class Source(RawTable):
     def _filtered(self, names: Iterable[str] | None, rows: int, condition: str) -> Iterator[Part]:
         wanted = self._holders(names)
         tested = [self.require(name, "`where`") for name in expression_columns(condition)]
-        for frame, places, progress in resized(self._parts([*wanted, *tested], rows), rows):
+        for frame, places, progress in resized(self.parts([*wanted, *tested], rows), rows):
             kept = Chunk(frame, self, places).satisfies(condition, "`where`")
             yield Part(frame[wanted or frame.columns].filter(kept), places[kept], progress)

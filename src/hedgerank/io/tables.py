@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from hedgerank.core.errors import DataError, suggest
-from hedgerank.io.delimited import DelimitedReader
 from hedgerank.io.header import looks_like_data, loose
 from hedgerank.io.options import ReadOptions
 from hedgerank.io.readers import Part, Reader
 
 CHUNK_ROWS = 131_072
+_MOST_PART_BYTES = 128 << 20
 
 
 class RawTable:
@@ -43,9 +43,7 @@ class RawTable:
         paths = (path for path in _paths(reader.schema) if ".".join(path) not in reader.schema)
         self.fields = {".".join(path): path for path in paths}
         self._exact = dict.fromkeys([*self.columns, *self.fields])
-        text = reader if isinstance(reader, DelimitedReader) else None
-        self.separator = text.separator if text else None
-        self._repeated = text.repeated if text else {}
+        self.separator, self._repeated = reader.separator, reader.repeated
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -104,9 +102,10 @@ class RawTable:
         self, names: Iterable[str] | None, *, rows: int = CHUNK_ROWS
     ) -> Iterator[pl.DataFrame]:
         """Every row as it is stored, whatever `where` says, for a look ahead."""
-        return (part.frame for part in resized(self._parts(names, rows), rows))
+        return (part.frame for part in resized(self.parts(names, rows), rows))
 
-    def _parts(self, names: Iterable[str] | None, rows: int) -> Iterator[Part]:
+    def parts(self, names: Iterable[str] | None, rows: int) -> Iterator[Part]:
+        """Every row as it is stored, with its place, in parts of about `rows` rows."""
         stored = self._holders(names)
         constants = [
             pl.lit(value, pl.String).alias(key)
@@ -134,20 +133,24 @@ def _paths(schema: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[t
 
 
 def resized(parts: Iterable[Part], rows: int) -> Iterator[Part]:
-    """The same rows in parts of one size, so that no result depends on the format's blocks."""
+    """The same rows in parts of one size, so that no result depends on the format's blocks.
+
+    Only rows that are very wide, as with long vectors, come in smaller parts.
+    """
     held: list[Part] = []
-    count, before = 0, 0.0
+    count, weight, before = 0, 0.0, 0.0
     for part in parts:
         start, size = 0, len(part.places)
+        row_bytes = part.frame.estimated_size() / max(size, 1)
         while start < size:
             end = min(size, start + rows - count)
             frame = part.frame if end - start == size else part.frame.slice(start, end - start)
             progress = before + (part.progress - before) * end / size
             held.append(Part(frame, part.places[start:end], progress))
-            count, start = count + end - start, end
-            if count == rows:
+            count, weight, start = count + end - start, weight + (end - start) * row_bytes, end
+            if count == rows or weight > _MOST_PART_BYTES:
                 yield _joined(held)
-                held, count = [], 0
+                held, count, weight = [], 0, 0.0
         before = part.progress
     if held:
         yield _joined(held)

@@ -13,8 +13,10 @@ from hedgerank.io.columns import Column
 from hedgerank.io.limits import MAX_CELL_BYTES
 from hedgerank.io.strings import to_text
 
+IN_QUOTES = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+
 _BRACKETED = r"^\[[\s\S]*\]$|^\{[\s\S]*\}$"
-_LISTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,|;\s][^,|;]*"""
+_LISTED = rf"{IN_QUOTES}|[^,|;\s][^,|;]*"
 _QUOTED = r"""^"[\s\S]*"$|^'[\s\S]*'$"""
 _ID = r"[A-Za-z_#:-]*[0-9][0-9A-Za-z_#:.-]*"
 _SPACED_IDS = rf"^{_ID}(?: +{_ID})+$"
@@ -80,7 +82,8 @@ def split_tags(text: str) -> list[str]:
         raise DataError(f"These tags are longer than the limit of {MAX_CELL_BYTES >> 20} MB.")
     text = text.strip()
     if re.match(_BRACKETED, text):
-        tags = [_unquote(tag.strip()) for tag in re.findall(_LISTED, text[1:-1])]
+        spaced = re.match(_SPACED_IDS, " ".join(words := text[1:-1].split()))  # as NumPy prints
+        tags = words if spaced else [unquote(t.strip()) for t in re.findall(_LISTED, text[1:-1])]
     elif re.match(_SPACED_IDS, text):
         tags = text.split(" ")
     else:
@@ -88,7 +91,8 @@ def split_tags(text: str) -> list[str]:
     return [tag for tag in map(str.strip, tags) if tag not in MISSING_TEXTS]
 
 
-def _unquote(tag: str) -> str:
+def unquote(tag: str) -> str:
+    """A value of a JSON or Python list, without any quotes around it."""
     if not re.match(_QUOTED, tag):
         return tag
     try:

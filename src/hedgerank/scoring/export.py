@@ -16,6 +16,7 @@ from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
 from hedgerank.features.encoder import AGE_GAIN
+from hedgerank.features.vectors import BOUND
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.state.activity import is_highly_active
@@ -74,6 +75,11 @@ class _Describer:
             "max_tags": config.features.max_tags,
             "text_encoder": config.features.text_encoder if config.features.text else None,
             "text_revision": self.encoder.notes.get("text_revision"),
+            "projections": {
+                name: {part: self._save(part, array) for part, array in vars(projection).items()}
+                | {"bound": BOUND}
+                for name, projection in self.encoder.parser.projections.items()
+            },
             "attributes": [self._attributes(role) for role in self.encoder.attributes],
             "fields": self._fields(),
             "matching": {
@@ -143,8 +149,8 @@ class _Describer:
             terms = dict(zip(("origin", "per_knee", "shift", "gain"), scale.tolist(), strict=True))
             numbers[name] = {"from": "scaled", "column": name, **terms, "bound": 8}
             numbers[f"{name}.missing"] = {"from": "missing", "column": name}
-        for name in features.text:
-            for index in range(features.text_dimensions):
+        for name, dimensions in self.encoder.layout.dense.items():
+            for index in range(dimensions):
                 numbers[f"{name}.{index}"] = {"from": "vector", "column": name, "index": index}
         return numbers
 

@@ -164,7 +164,7 @@ class Scorer:
         return self._session.run(None, inputs)[0]
 
     def _noise(self, rows: Rows) -> Array:
-        names = (n for n in self.config.feature_names if n not in self.config.features.text)
+        names = (n for n in self.config.feature_names if n not in self.config.features.dense)
         hashed = fingerprints({name: rows.features[name] for name in names}, len(rows))
         return uniform(hashed, self.config.training.seed).astype(np.float32)
 

@@ -16,6 +16,7 @@ from hedgerank.decisions.joined_rows import KNOWN_TO_SERVER, inputs_of
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.parsing import Parser
 from hedgerank.features.requests import RawCandidates
+from hedgerank.io.limits import MAX_VECTOR_WIDTH
 
 MOST_IN_A_LIST = 1000
 MOST_FIELDS = 100  # of one reported item, or of a page
@@ -139,7 +140,8 @@ class Protocol:
         return _decoded(self._rank, msgspec.json.encode(values))
 
     def _field_types(self, parser: Parser, serving: Serving) -> dict[str, Any]:
-        by_type = {"number": float | bool | None, "tags": self._value}
+        vector = _list(float, MAX_VECTOR_WIDTH) | None
+        by_type = {"number": float | bool | None, "tags": self._value, "vector": vector}
         fields = dict.fromkeys([*serving.also_log, *self._names.names], self._value)
         fields |= {parser.column(n): by_type.get(t, self._scalar) for n, t in parser.types.items()}
         return fields | {str(each.source): _NUMBERS[each.domain] for each in parser.predictions}

@@ -11,6 +11,7 @@ from hedgerank.core.saved import SavedArrays
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.reading import TableRows, names
 from hedgerank.features.strangers import RETURNING_IDS
+from hedgerank.features.vectors import fit_projections
 from hedgerank.io.spool import Spool
 from hedgerank.scoring.snapshot import Snapshot
 from hedgerank.training.checks.feed_history import FeedHistory
@@ -40,11 +41,17 @@ class Admission:
         self._arrays = SavedArrays()
         self._is_checked = bool(before) and not request.force
         records = before.manifest["tables"] if before else None
+        self._files = [source.source for source in request.log if isinstance(source, TableRows)]
         self.tables = TableSources(config, request.tables, records)
         self._table_intake = TableIntake(self.tables, self._saved.under("fields"))
         self.notes: list[str] = list(self.tables.notes)
         self.late_rows = self.skipped_rows = 0
         self.tables_changed = False
+
+    def vector_projections(self) -> SavedArrays:
+        """For a `fit`: the projection of each vector feature, from the tables or else the log."""
+        tables = [source for table in self.tables.by_role.values() for source in table.sources]
+        return fit_projections(self._config.features, [*tables, *self._files])
 
     def admit(
         self, encoder: Encoder, log: Spool[LoggedRows], candidates: Spool[Rows]
@@ -92,9 +99,8 @@ class Admission:
 
     def _read_log(self, encoder: Encoder, spool: Spool[LoggedRows]) -> Intake:
         request, is_fit = self._request, not self._before
-        files = [source.source for source in request.log if isinstance(source, TableRows)]
-        if files and is_fit:
-            self.tables.check_supplied(encoder, files)
+        if self._files and is_fit:
+            self.tables.check_supplied(encoder, self._files)
         learnable = LearnableCheck(self._config)
         observers = self._table_intake.observers(encoder) + [learnable.add] * is_fit
         intake = Intake(encoder.parser, self._saved, request.log, spool)

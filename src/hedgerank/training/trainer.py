@@ -52,6 +52,8 @@ class _Trainer:
         )
         self.saved = before.arrays if before else SavedArrays()
         own = self.saved.under("encoder").writable()
+        if not before:
+            own |= SavedArrays.of({"vectors": self.admission.vector_projections()})
         self.encoder = LearningEncoder(config, self.manifest["encoder"] | {"posteriors": True}, own)
         self.upgrading = bool(before and not before.manifest["encoder"]["posteriors"])
         if self.upgrading and self.encoder.history.posteriors:

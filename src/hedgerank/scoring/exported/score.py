@@ -3,7 +3,7 @@
     python score.py < rows.jsonl > scores.jsonl
 
 It follows inputs.json step by step, and is written to be read and ported. A row is a dict of ids,
-categories, numbers and lists of tags, with times in epoch milliseconds and each text as its vector.
+categories, numbers, tags and vectors, with times in epoch milliseconds and each text as its vector.
 """
 
 import json
@@ -75,13 +75,24 @@ class Model:
 
     def score(self, rows: list[Row]) -> dict[str, Any]:
         """The graph's columns, each with a value for each row."""
-        inputs = [self.inputs(self.completed(row)) for row in rows]
+        inputs = [self.inputs(self.completed(self.projected(row))) for row in rows]
         names = [each.name for each in self.session.get_inputs()]
         outputs = self.session.run(None, {n: np.stack([row[n] for row in inputs]) for n in names})
         return {
             name: values > 0 if kind == "flag" else values
             for (name, kind), values in zip(self.about["columns"].items(), outputs[0], strict=False)
         }
+
+    def projected(self, row: Row) -> Row:
+        """The row, with its own vectors as the network reads them. One of zeros is unknown."""
+        for name, projection in self.about["projections"].items():
+            if name in row and np.any(row[name]):
+                centre, weights = (self.array(projection[part]) for part in ("centre", "weights"))
+                bound = projection["bound"]
+                row = row | {name: ((row[name] - centre) @ weights).clip(-bound, bound)}
+            elif name in row:
+                row = row | {name: None}
+        return row
 
     def completed(self, row: Row) -> Row:
         """The row, with what it leaves out about its user and its item looked up."""

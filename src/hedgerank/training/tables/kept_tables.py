@@ -72,7 +72,7 @@ def _read(parser: Parser, role: str, sources: Sequence[Source]) -> pl.DataFrame:
     """A row for each id, in the order of the keys. Of several rows for one id, the last counts."""
     id_column = parser.config.log.ids[role]
     spellings: dict[str, str] = {}  # files that spell a column differently fill one column
-    left_out = set(map(loose, [*parser.config.log.ids.values(), KEY]))
+    left_out = set(map(loose, [*parser.config.log.ids.values(), *parser.projections, KEY]))
     parts = [pl.DataFrame(schema={KEY: pl.UInt64})]
 
     def check(source: Source) -> None:
