@@ -35,8 +35,9 @@ CASES = {
     "log.candidates": Case("other.csv", {"debias": {"fair": {"task": "click", "given": ["tab"]}}}),
     "log.separator": Case("~", {"log": {"path": "tildes.csv"}}),
     "log.columns": Case(NAMES, {"log": {"path": "headless.csv"}}),
-    "log.encoding": Case("utf-16", {"log": {"path": "wide.csv"}}),
+    "log.encoding": Case("cp1252", {"log": {"path": "windows.csv"}}),
     "log.time_format": Case("%y%m%d%H", {"log": {"path": "hours.csv"}}),
+    "log.lists": Case({"shown": "topics"}),
     "log.where": Case("tab <> 1"),
     "log.users": Case("users.csv", {"features": {"categorical": ["tab", "plan"]}}),
     "log.items": Case("items.csv", {"features": {"categorical": ["tab", "shelf"]}}),
@@ -53,6 +54,8 @@ CASES = {
     "features.numeric": Case("length"),
     "features.tags": Case("topics"),
     "features.text": Case("title"),
+    "features.vectors": Case("embedding"),
+    "features.vector_dimensions": Case(1, {"features": {"vectors": "embedding"}}),
     "features.of_user": Case("device", {"features": {"categorical": "device"}}),
     "features.of_item": Case("colour", {"features": {"categorical": "colour"}}),
     "features.history": Case([["user", "tab"]]),
@@ -86,13 +89,14 @@ def folder(tmp_path_factory, impressions):
         place=pl.int_range(pl.len()) % 5,
         born=1_700_000_000 + 86_400 * pl.col("item_id"),
         title=pl.format("film {}", pl.col("item_id") % 3),
+        embedding=pl.format("{} {}", "length", "tab"),
         device=pl.col("user_id").str.tail(1),
         colour=pl.col("item_id") % 3,
     )
     log.write_csv(folder / "log.csv")
     log.write_csv(folder / "tildes.csv", separator="~")
-    (folder / "wide.csv").write_text(log.write_csv(), "utf-16")
-    hours = pl.from_epoch("time", "ms").dt.to_string("%y%m%d%H")
+    (folder / "windows.csv").write_text(log.with_columns(city=pl.lit("Köln")).write_csv(), "cp1252")
+    hours = pl.from_epoch("time", "s").dt.to_string("%y%m%d%H")
     log.with_columns(hours).write_csv(folder / "hours.csv")
     log.select(NAMES).write_csv(folder / "headless.csv", include_header=False)
     log.with_columns(tab=pl.col("tab") % 2).write_csv(folder / "other.csv")
