@@ -31,6 +31,7 @@ from hedgerank.scoring.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from hedgerank.evaluation.policies.plan import Policies
+    from hedgerank.evaluation.tuning.tune import Tuning
     from hedgerank.training.intake import Redelivered
     from hedgerank.training.request import Learned, TrainingRequest
 
@@ -302,6 +303,50 @@ class Model:
         )
         as_saved = Scorer(self.scorer.snapshot)
         return evaluate(as_saved, log, plan, baselines=baseline, threads=thread_count(threads))
+
+    def tune(
+        self,
+        log: Data,
+        *,
+        maximize: str | None = None,
+        minimize: str | None = None,
+        keep: str | Sequence[str] = (),
+        candidates: Data = None,
+        policy: Settings | Policy | None = None,
+        fixed: str | Sequence[str] = (),
+        top: int | None = None,
+        propensity: str | None = None,
+        threads: int | None = None,
+    ) -> Tuning:
+        """Search the policy's weights and settings for the most of a goal, within guardrails.
+
+        The model stays as it is. If the log supports no change, the result has today's policy.
+
+        Args:
+            log: Files, frames or the server's log. Rows that were learned are refused.
+            maximize: The goal: a task, or a column or expression of the candidates that are shown.
+            minimize: A goal of which less is better, in place of `maximize`.
+            keep: Guardrails, such as "click >= -1%" or "(item.age < 3) >= 0.1".
+            candidates: What each logged request chose from, or a catalogue of items for all.
+            policy: Today's policy, if it is not the model's own.
+            fixed: Terms of the value, and steps such as "step1", to leave as they are.
+            top: The places that count. By default those logged, up to 10.
+            propensity: The column with the chance of that item at that position.
+            threads: By default, one for each core.
+        """
+        from hedgerank.evaluation.policies.plan import Plan
+        from hedgerank.evaluation.tuning.objective import Objective
+        from hedgerank.evaluation.tuning.tune import tune
+
+        return tune(
+            Scorer(self.scorer.snapshot),
+            log,
+            Objective.parse(maximize, minimize, keep),
+            Plan(candidates=candidates, top=top, propensity=propensity),
+            start=policy,
+            fixed=fixed,
+            threads=thread_count(threads),
+        )
 
     def inspect(self) -> Report:
         """What the model is, what it has learned, and how it did on each period."""

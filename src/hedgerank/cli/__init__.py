@@ -26,6 +26,7 @@ _COMMANDS: list[Callable[..., None]] = [
     using.score,
     using.rank,
     using.evaluate,
+    using.tune,
     using.inspect,
     serving.serve,
     learning.rollback,

@@ -50,14 +50,16 @@ def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
     print(json.dumps(values) if as_json else printable(text))
 
 
-def present(report: Report, *, as_json: bool, page: Path | None = None) -> None:
-    """Print a report, and write its page if one is asked for."""
+def present(
+    report: Report, *, as_json: bool, page: Path | None = None, also: dict[str, Any] | None = None
+) -> None:
+    """Print a report, and write its page if one is asked for. The JSON has `also` in it too."""
     if page:
         from hedgerank.report.page import write_page
 
         write_page(report, page)
     if as_json:
-        print(json.dumps(report.to_dict()))
+        print(json.dumps((also or {}) | report.to_dict()))
     else:
         from hedgerank.report.terminal import show
 

@@ -17,6 +17,7 @@ from hedgerank.cli.common import (
     present,
     say,
 )
+from hedgerank.core.errors import ConfigError, printable
 
 Files = Annotated[str, Parameter(required=True)]
 
@@ -117,6 +118,64 @@ def evaluate(
         threads=threads,
     )
     present(evaluation, as_json=json, page=report)
+
+
+def tune(
+    model: Path,
+    /,
+    *log: Files,
+    out: Path,
+    maximize: str | None = None,
+    minimize: str | None = None,
+    keep: list[str] | None = None,
+    candidates: list[str] | None = None,
+    policy: Path | None = None,
+    fixed: list[str] | None = None,
+    top: int | None = None,
+    propensity: str | None = None,
+    force: bool = False,
+    report: Page = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Find the policy that does best on a goal within guardrails, on a log not yet learned.
+
+    Args:
+        model: The model folder.
+        log: Files, globs or folders, or the server's log.
+        out: The policy file to write, for `rank --policy` and `serve --policy`.
+        maximize: The goal: a task, or a column or expression of the candidates that are shown.
+        minimize: A goal of which less is better.
+        keep: A guardrail, such as "click >= -1%" or "(item.age < 3) >= 0.1". May be repeated.
+        candidates: What each logged request chose from, or a catalogue of items for all.
+        policy: A TOML file with today's policy, if it is not the model's own.
+        fixed: A term of the value, or a step such as "step1", to leave as it is. May be repeated.
+        top: The places that count. By default those logged, up to 10.
+        propensity: The column with the chance of that item at that position.
+        force: Replace an existing policy file.
+    """
+    limit_threads(threads)
+    if out.suffix.lower() != ".toml":
+        raise ConfigError(f"{out}: a policy is a TOML file. Give --out a name that ends in .toml.")
+    if out.exists() and not force:
+        raise ConfigError(f"{out} exists. Choose another --out, or replace it with --force.")
+    tuning = hedgerank.load(model).tune(
+        list(log),
+        maximize=maximize,
+        minimize=minimize,
+        keep=keep or (),
+        candidates=candidates,
+        policy=policy,
+        fixed=fixed or (),
+        top=top,
+        propensity=propensity,
+        threads=threads,
+    )
+    tuning.save(out)
+    written = {"out": str(out), "changed": tuning.changed}
+    present(tuning.report, as_json=json, page=report, also=written)
+    if not json:
+        print(printable(f"\nWrote {out}. To serve it: hedgerank serve {model} --policy {out}"))
 
 
 def inspect(model: Path, /, *, report: Page = None, json: Json = False) -> None:

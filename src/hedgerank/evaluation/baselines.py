@@ -156,7 +156,7 @@ def _baselines(log: HeldOut, task: str, named: Sequence[str]) -> Iterator[tuple[
         column = (log.rows.features | log.rows.extra)[name]
         yield f'"{name}"', np.where(np.isfinite(column), column, -np.inf)
     if task in log.frozen:
-        yield FROZEN, log.frozen[task]
+        yield FROZEN, log.frozen_ranking.get(task, log.frozen[task])
 
 
 def _difference(ours: Measured, theirs: Measured) -> Estimate:

@@ -36,13 +36,11 @@ class ScoredLog(Columnar):
     columns: Columns  # the signals; a task's prediction allows for the logged position
     unseen: Columns  # for "user" and "item": whether the model has never seen the row's
     popularity: Columns  # by task: how the row's item did in the rows that were learned
+    frozen: Columns = field(default_factory=dict)  # a live model's `columns`, had it had no events
     # The tasks' predictions with the position left out, where they differ from `columns`:
     ranking: Columns = field(default_factory=dict)  # as the server would rank by them
     at_window_start: Columns = field(default_factory=dict)  # from the live state at that time
-    frozen: Columns = field(default_factory=dict)  # from the state that a live model saved
-    frozen_columns: Columns = field(
-        default_factory=dict
-    )  # `columns` from that state, for the audit
+    frozen_ranking: Columns = field(default_factory=dict)  # from the state as it was saved
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,14 +132,14 @@ def _scored(scorer: Scorer, block: _Block) -> ScoredLog:
         return {task: columns[task] for task in config.tasks}
 
     frozen = scorer.encoder.encode(rows)
-    served = block.live or frozen
+    served, has_position = block.live or frozen, rows.position is not None
     return ScoredLog(
         rows=rows,
         columns=scorer.columns_of(rows, served),
         unseen=unseen_ids(scorer.encoder, rows),
         popularity=scorer.item_rates(rows) if config.log.item else {},
-        ranking={} if rows.position is None else without_position(served),
+        frozen=scorer.columns_of(rows, frozen) if block.live else {},
+        ranking=without_position(served) if has_position else {},
         at_window_start=without_position(block.at_window_start) if block.at_window_start else {},
-        frozen=without_position(frozen) if block.live else {},
-        frozen_columns=scorer.columns_of(rows, frozen) if block.live and config.uncertainty else {},
+        frozen_ranking=without_position(frozen) if block.live and has_position else {},
     )

@@ -1,7 +1,7 @@
 """How each policy would change every task, against the model's own policy."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import polars as pl
 
@@ -18,7 +18,7 @@ TITLE = "How each policy changes the tasks"
 def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Placement]) -> Section:
     """The position-based lifts. Raises a RefusedError if the model's own policy is not covered."""
     estimator.require_cover(placements[OWN])
-    own, rows = estimator.earnings(placements[OWN]).estimated, []
+    own, rows = estimator.earnings(placements[OWN]), []
     if not estimator.rewards:
         raise RefusedError("The log has no labels.")
     findings = [
@@ -32,9 +32,10 @@ def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Pla
             lifts = dict.fromkeys(estimator.rewards, Estimate(note=str(refusal)))
             findings.append(f'No estimate for "{policy}". {refusal}')
         else:
-            sums = estimator.earnings(placements[policy]).estimated
+            sums = estimator.earnings(placements[policy])
             lifts = {
-                n: estimator.noted(n, estimator.lift(sums[n], own[n])) for n in estimator.rewards
+                n: replace(estimator.lift(sums[n], own[n]), note=estimator.note(n))
+                for n in estimator.rewards
             }
             changes = (f"{name} {percent(lift)}" for name, lift in lifts.items())
             findings.append(f'"{policy}": {"; ".join(changes)}.')

@@ -11,7 +11,7 @@ Without propensities, policies only reorder what was shown, and the relevance is
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -33,14 +33,6 @@ REORDERED_ONLY = (
 )
 _LEAST_ATTENTION = 0.05  # as a share of the first position's, so that no weight is unbounded
 _POSITIONS = 100  # later positions share the last one's attention
-
-
-@dataclass(frozen=True, kw_only=True)
-class Earnings:
-    """A policy's sums for each unit, by reward or by exposure column."""
-
-    estimated: Columns
-    predicted: Columns  # by the model alone, with no outcome in them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,29 +109,32 @@ class PositionBasedEstimator:
         weights = self._of_item(placement, 1 / self._expected(np.ones(len(self._places))))
         require_cover(self._by_unit(weights), self._by_unit(placement.filled))
 
-    def earnings(self, placement: Placement) -> Earnings:
-        """What a policy earns in the top places. Columns that are no rewards are just added up."""
-        predicted = {name: self._by_unit(column) for name, column in placement.columns.items()}
-        estimated = dict(predicted)
+    def earnings(self, placement: Placement) -> Columns:
+        """What a policy earns in each unit's top places. Other columns are just added up."""
+        places = dict(placement.columns)
         for name, reward in self._rewards.items():
-            expected = placement.columns.get(name, placement.filled)
-            predicted[name] = self._by_unit(reward.attention * expected)
-            surprise = self._of_item(placement, reward.surprise)
-            estimated[name] = predicted[name] + self._by_unit(reward.attention * surprise)
-        return Earnings(estimated=estimated, predicted=predicted)
+            relevance = places.get(name, placement.filled) + self._of_item(
+                placement, reward.surprise
+            )
+            places[name] = reward.attention * relevance
+        return {name: self._by_unit(column) for name, column in places.items()}
+
+    def weights(self, name: str) -> Array:
+        """How much each place counts in the `earnings` of a reward, or of another column."""
+        return self._counted * (self._rewards[name].attention if name in self._rewards else 1)
 
     def mean(self, sums: Array, confidence: float = 0.95) -> Estimate:
-        """The mean for one place, from one of the sums in `Earnings`."""
+        """The mean for one place, from one of the sums that `earnings` gives."""
         return clustered_interval(*ratio_of_sums(sums, self._place_counts), confidence=confidence)
 
     def lift(self, sums: Array, base: Array, confidence: float = 0.95) -> Estimate:
-        """By how many percent one of the sums in `Earnings` is above another policy's."""
+        """By how many percent a sum that `earnings` gives is above another policy's."""
         ratio = ratio_of_sums(100 * (sums - base), base * np.sign(base.sum()))
         return clustered_interval(*ratio, confidence=confidence)
 
-    def noted(self, name: str, estimate: Estimate) -> Estimate:
-        """The estimate, with a caution if the log has few of that reward."""
-        return replace(estimate, note=self._rewards[name].note if name in self._rewards else None)
+    def note(self, name: str) -> str | None:
+        """A caution if the log has few of a reward."""
+        return self._rewards[name].note if name in self._rewards else None
 
     def _reward(self, name: str, kind: Kind | None) -> _Reward:
         rewards = self._places.logged.rewards[name]

@@ -18,7 +18,7 @@ from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequest
 from hedgerank.evaluation.runs import in_whole_runs, run_numbers
 from hedgerank.evaluation.sampling import UserSample
 from hedgerank.policy.candidates import places_in_runs
-from hedgerank.policy.policy import Ranking
+from hedgerank.policy.policy import Policy, Ranking
 from hedgerank.scoring.ranking import Decider
 
 USUAL_TOP = 10
@@ -91,16 +91,16 @@ class RequestBlock:
     def __len__(self) -> int:
         return len(self.request)
 
-    def rank(self, decider: Decider) -> Ranking:
-        """The order that a policy gives these candidates."""
-        return decider.rank(self.inputs, self.request)
+    def rank(self, decider: Decider, variant: Policy | None = None) -> Ranking:
+        """The order that a decider's policy, or a variant of it, gives these candidates."""
+        return decider.rank(self.inputs, self.request, policy=variant)
 
     def top_of(self, ranking: Ranking) -> Array:
         """The indices of the candidates in a ranking's top places."""
         return ranking.order[ranking.rank <= self.top[self.request[ranking.order]]]
 
-    def placement(self, ranking: Ranking, columns: Collection[str] = ()) -> Placement:
-        """What a ranking puts in the logged places, with their predictions and more `columns`."""
+    def choices(self, ranking: Ranking) -> tuple[Array, Array]:
+        """For each logged place: the candidate that a ranking puts there, and if there is one."""
         order, place = ranking.order, self.places.place
         if self._reorders:
             order = order[self._place_of[order] >= 0]
@@ -109,12 +109,17 @@ class RequestBlock:
         filled = place < sizes[request]
         chosen = np.zeros(len(place), np.int64)
         chosen[filled] = order[((np.cumsum(sizes) - sizes)[request] + place)[filled]]
+        return chosen, filled
+
+    def placement(self, ranking: Ranking, columns: Collection[str] = ()) -> Placement:
+        """What a ranking puts in the logged places, with their predictions and more `columns`."""
+        chosen, filled = self.choices(ranking)
         shown = filled & (self._place_of[chosen] >= 0)
         names = [*self.places.predictions, *columns]
         return Placement(
             filled=filled,
             shown=shown,
-            shift=np.where(shown, self._place_of[chosen] - np.arange(len(place)), 0),
+            shift=np.where(shown, self._place_of[chosen] - np.arange(len(chosen)), 0),
             columns={name: _finite(self.inputs[name][chosen]) * filled for name in names},
         )
 

@@ -107,7 +107,7 @@ def _groupings(log: HeldOut, task: str, unit: float) -> Iterator[tuple[str, Repe
 
     A live model is audited in its saved state, since a replayed row has learned from the others.
     """
-    columns, rows, roles = log.frozen_columns or log.columns, log.rows, log.config.log.ids
+    columns, rows, roles = log.frozen or log.columns, log.rows, log.config.log.ids
     known = log.labelled(task) & (log.weight > 0)
     if not roles:
         return
