@@ -48,16 +48,30 @@ def fit(
     users: Data = None,
     items: Data = None,
     candidates: Data = None,
+    holdout: str | float | None = None,
+    baseline: str | Sequence[str] = (),
     force: bool = False,
     threads: int | None = None,
     device: str = "cpu",
     ray: str | None = None,
     workers: int | None = None,
 ) -> Model:
-    """Train a model. `config` is a TOML file or a dict; data given here replaces its paths.
+    """Train a model.
 
-    `force` keeps features of users or items that seem to be computed from the log's own labels.
-    With `ray`, the address of a running Ray cluster, `workers` processes there share the training.
+    Args:
+        config: A TOML file or a dict. Data that is given here replaces its paths.
+        log: Files, frames or the server's log.
+        users: A table of the users' attributes.
+        items: A table of the items' attributes.
+        candidates: Rows that were ranked, with no outcomes.
+        holdout: Evaluate on the end of the log before learning it: a time such as "3d", or a share
+            such as 0.2. The model's `evaluation` is the report.
+        baseline: With `holdout`, columns or expressions to compare the model's order with.
+        force: Keep features of users or items that seem to be computed from the log's own labels.
+        threads: By default, one for each core.
+        device: "cpu" or "cuda".
+        ray: The address of a running Ray cluster on which to train.
+        workers: How many processes there share the training.
     """
     from hedgerank.training.request import TrainingRequest
 
@@ -73,7 +87,9 @@ def fit(
     )
     log = parsed.log.path if log is None else log
     candidates = (parsed.log.candidates or None) if candidates is None else candidates
-    return Model(*_learn(parsed, None, request, log, candidates))
+    if holdout is None and baseline:
+        raise ConfigError("A baseline is compared on a holdout. Give one, such as 3d or 20%.")
+    return _learn(parsed, None, request, log, candidates, holdout=holdout, baseline=baseline)
 
 
 def load(folder: Place) -> Model:
@@ -91,9 +107,12 @@ def rollback(folder: Place) -> str:
 class Model:
     """A trained ranker with its signals and policy. Threads may score with one model at once."""
 
-    def __init__(self, snapshot: Snapshot, learned: Learned | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, learned: Learned | None = None, evaluation: Report | None = None
+    ) -> None:
         self.scorer = Scorer(snapshot)
         self.learned = learned  # what the last `fit` or `update` in this process did
+        self.evaluation = evaluation  # on the holdout of a `fit` in this process
         self._saved: dict[Path, str] = {}  # the version that each folder had from, or gave, it
 
     def __repr__(self) -> str:
@@ -144,10 +163,9 @@ class Model:
             device=device,
             delegate=RayDelegate.named(ray, workers, threads, device),
         )
-        snapshot, self.learned = _learn(
-            self.config, self.scorer.snapshot, request, log, candidates, wait_minutes
-        )
-        self.scorer = Scorer(snapshot)
+        after = _learn(self.config, self.scorer.snapshot, request, log, candidates, wait_minutes)
+        assert after.learned is not None
+        self.scorer, self.learned = after.scorer, after.learned
         vars(self).pop("_decider", None)
         return self.learned
 
@@ -385,7 +403,10 @@ def _learn(
     log: Data,
     candidates: Data,
     wait_minutes: float | None = None,
-) -> tuple[Snapshot, Learned]:
+    *,
+    holdout: str | float | None = None,
+    baseline: str | Sequence[str] = (),
+) -> Model:
     """Learn from a log that may be, or include, the server's."""
     from hedgerank.decisions.row_sources import OpenedLogs
     from hedgerank.training.trainer import learn
@@ -395,8 +416,13 @@ def _learn(
         config, log, candidates, saved=saved, updating=bool(before), wait_minutes=wait_minutes
     )
     read = replace(request, log=given.log, candidates=given.candidates, bookmarks=given.bookmarks)
-    snapshot, learned = learn(config, before, read)
-    return snapshot, replace(learned, notes=[*given.notes(), *learned.notes])
+    if holdout is None:
+        (snapshot, learned), evaluation = learn(config, before, read), None
+    else:
+        from hedgerank.evaluation.holdout import fit_with_holdout
+
+        snapshot, learned, evaluation = fit_with_holdout(config, read, holdout, baseline)
+    return Model(snapshot, replace(learned, notes=[*given.notes(), *learned.notes]), evaluation)
 
 
 def _spared(sources: list[Source], out: Place | None) -> list[Source]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -51,9 +52,22 @@ def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
 
 
 def present(
-    report: Report, *, as_json: bool, page: Path | None = None, also: dict[str, Any] | None = None
+    report: Report,
+    *,
+    as_json: bool,
+    page: Path | None = None,
+    also: dict[str, Any] | None = None,
+    brief: bool = False,
 ) -> None:
-    """Print a report, and write its page if one is asked for. The JSON has `also` in it too."""
+    """Print a report, and write its page if one is asked for.
+
+    Args:
+        report: What to show.
+        as_json: Print it for a script.
+        page: Where to write the page.
+        also: More values for the JSON.
+        brief: Print only the verdict for a person.
+    """
     if page:
         from hedgerank.report.page import write_page
 
@@ -63,4 +77,4 @@ def present(
     else:
         from hedgerank.report.terminal import show
 
-        show(report)
+        show(replace(report, sections={}) if brief else report)

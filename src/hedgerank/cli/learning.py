@@ -8,13 +8,16 @@ from cyclopts import Parameter
 
 import hedgerank
 from hedgerank.cli.common import (
+    Baseline,
     Encoding,
     Json,
+    Page,
     Ray,
     Threads,
     TimeFormat,
     Workers,
     limit_threads,
+    present,
     say,
 )
 from hedgerank.core.errors import ConfigError
@@ -73,6 +76,9 @@ def fit(
     /,
     *,
     out: Path,
+    holdout: str | None = None,
+    baseline: Baseline = None,
+    report: Page = None,
     force: bool = False,
     threads: Threads = None,
     device: Device = "cpu",
@@ -85,17 +91,31 @@ def fit(
     Args:
         config: A TOML file; `hedgerank init` drafts one.
         out: The model folder. A model that is already there is kept for rollback.
+        holdout: Evaluate on the end of the log before learning it: a time such as 3d, or a share
+            of the rows such as 20%.
         force: Keep features of users or items that seem to be computed from the labels.
     """
     limit_threads(threads)
     if out.exists() and not out.is_dir():
         raise ConfigError(f"{out} is a file. A model is a folder: choose another --out.")
+    if report and holdout is None:
+        raise ConfigError("--report shows the results on a holdout. Add one, such as --holdout 3d.")
     model = hedgerank.fit(
-        config, force=force, threads=threads, device=device, ray=ray, workers=workers
+        config,
+        holdout=holdout,
+        baseline=baseline or (),
+        force=force,
+        threads=threads,
+        device=device,
+        ray=ray,
+        workers=workers,
     )
     model.save(out)
     assert model.learned is not None
-    _tell(model.learned, out, as_json=json)
+    if not json or not model.evaluation:
+        _tell(model.learned, out, as_json=json)
+    if model.evaluation:
+        present(model.evaluation, as_json=json, page=report, also=asdict(model.learned), brief=True)
 
 
 def update(

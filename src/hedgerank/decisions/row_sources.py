@@ -32,7 +32,7 @@ class ServedRows:
         required: Raise a DataError at the end if there was no row.
     """
 
-    unlearned = True
+    unlearned, source = True, None
 
     def __init__(
         self,

@@ -54,6 +54,10 @@ class RowSource(Protocol):
     unlearned: bool  # it vouches that the model has learned none of its rows
     progress: float  # the share that has been read
 
+    @property
+    def source(self) -> Source | None:
+        """The file or frame, if it is one."""
+
     def logged(self, parser: Parser) -> Iterator[LoggedRows]:
         """Its rows with their outcomes. Raises at once if it lacks a column that is needed."""
 

@@ -24,7 +24,7 @@ def show(report: Report, console: Console | None = None) -> None:
     console = console or Console()
     console.print(Text(printable(report.title), style="bold"))
     if report.verdict:
-        show_verdict(report.verdict, console)
+        _show_verdict(report.verdict, console)
     for section in report.sections.values():
         findings = report.other_findings(section)
         if not findings and not section.tables:
@@ -38,9 +38,8 @@ def show(report: Report, console: Console | None = None) -> None:
                 _show_table(name, table, console)
 
 
-def show_verdict(verdict: Verdict, console: Console | None = None) -> None:
+def _show_verdict(verdict: Verdict, console: Console) -> None:
     """Print the answer, its figures against their baselines, and what needs attention."""
-    console = console or Console()
     console.print()
     console.print(Text(printable(verdict.summary), style="bold"))
     if verdict.figures:

@@ -9,7 +9,7 @@ from hedgerank.core.parallel import thread_count
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
 from hedgerank.features.encoder import Encoder
-from hedgerank.features.reading import TableRows, names
+from hedgerank.features.reading import names
 from hedgerank.features.strangers import RETURNING_IDS
 from hedgerank.features.vectors import fit_projections
 from hedgerank.io.spool import Spool
@@ -41,7 +41,7 @@ class Admission:
         self._arrays = SavedArrays()
         self._is_checked = bool(before) and not request.force
         records = before.manifest["tables"] if before else None
-        self._files = [source.source for source in request.log if isinstance(source, TableRows)]
+        self._files = [each.source for each in request.log if each.source is not None]
         self.tables = TableSources(config, request.tables, records)
         self._table_intake = TableIntake(self.tables, self._saved.under("fields"))
         self.notes: list[str] = list(self.tables.notes)
