@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from hedgerank.core.metrics import correlation
-from hedgerank.signals.debias import baselines, measures
+from hedgerank.evaluation.debias import statistics
+from hedgerank.signals.debias import baselines
 
 
 def test_missing_values_have_a_bucket_of_their_own():
@@ -36,13 +37,13 @@ def test_nts_is_a_half_when_the_unskipped_watch_time_is_the_items_usual():
     assert scores == pytest.approx([0.5, 1 / (1 + np.exp(-1))])
 
 
-def test_weighted_measures_equal_scipys_on_repeated_rows():
+def test_weighted_statistics_equal_scipys_on_repeated_rows():
     rng = np.random.default_rng(0)
     a, b, weight = rng.random(200), rng.random(200), rng.integers(1, 4, 200)
     assert correlation(a, b, weight) == pytest.approx(
         stats.pearsonr(a.repeat(weight), b.repeat(weight)).statistic
     )
-    assert measures.ks_from_uniform(a, weight) == pytest.approx(
+    assert statistics.ks_from_uniform(a, weight) == pytest.approx(
         stats.kstest(a.repeat(weight), "uniform").statistic
     )
 
@@ -50,11 +51,11 @@ def test_weighted_measures_equal_scipys_on_repeated_rows():
 def test_the_correlation_ratio_allows_for_chance():
     rng = np.random.default_rng(0)
     groups, noise = np.arange(20_000) // 4, rng.normal(size=20_000)
-    assert measures.correlation_ratio(noise, groups) < 0.12  # 0.5 without the allowance
+    assert statistics.correlation_ratio(noise, groups) < 0.12  # 0.5 without the allowance
     shared = noise + rng.normal(size=5000)[groups]
-    assert measures.correlation_ratio(shared, groups) == pytest.approx(0.5**0.5, abs=0.02)
+    assert statistics.correlation_ratio(shared, groups) == pytest.approx(0.5**0.5, abs=0.02)
 
 
 def test_a_constant_has_no_correlation():
     assert np.isnan(correlation(np.ones(5), np.arange(5.0)))
-    assert np.isnan(measures.correlation_ratio(np.ones(6), np.arange(6) % 2))
+    assert np.isnan(statistics.correlation_ratio(np.ones(6), np.arange(6) % 2))

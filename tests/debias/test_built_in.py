@@ -68,7 +68,7 @@ def test_evaluate_sets_every_baseline_beside_the_branch(report):
     np.testing.assert_allclose(
         tables["curves"]["mean"], tables["curves"]["observed_mean"], atol=0.15
     )
-    lifts = tables["efficiency"]["views_lift_pct"]
+    lifts = tables["efficiency"]["views_lift_pct"].drop_nans()  # none where nothing was viewed
     assert lifts[0] > 0 > lifts[-1]
     assert {*report["cold"].tables["dependence"]["feature"]} == {"item.views", "activity", "format"}
     json.dumps(report.to_dict(), allow_nan=False)
@@ -111,3 +111,14 @@ def test_saving_changes_no_later_update_even_when_ids_are_evicted(world, tmp_pat
     model.update(log.filter(~early))
     assert loaded.score(later).equals(model.score(later))
     assert abs(model.score(later)["fair.z"].mean()) < 0.25
+
+
+def test_under_live_length_goes_out_with_events_and_without(world):
+    log, later, tables = world
+    config = SIMULATED | {"live": {}, "debias": {"fair": BRANCHES["fair_watch"]}}
+    model = hedgerank.fit(config, log, **tables)
+    replayed = model.evaluate(later)["fair"].tables
+    left = replayed["dependence"].filter(feature="duration_ms", signal="z")["correlation"][0]
+    assert abs(left) < 0.08
+    assert replayed["fit"]["ks"][0] < 0.06
+    assert abs(model.score(later).select(pl.corr("fair.z", "duration_ms")).item()) < 0.08

@@ -152,7 +152,7 @@ def test_equal_predictions_give_a_finite_z_and_an_undefined_correlation():
 def test_a_branch_follows_drift_and_saving_changes_nothing(tmp_path):
     model = hedgerank.fit(CONFIG | {"debias": {"fair": GIVEN | {"rows": 4000}}}, scores([0, 1, 2]))
     today, tomorrow = scores([3, 4], shift=1.0), scores([5], shift=1.0)
-    assert any("off centre" in each for each in model.evaluate(tomorrow)["fair"].findings)
+    assert any("off centre" in each for each in model.evaluate(tomorrow)["fair"].warnings)
     model.save(tmp_path)
     loaded = hedgerank.load(tmp_path)
     model.update(today)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hedgerank import ConfigError
 from hedgerank.core.keys import Matching, keys_of_values
 from hedgerank.io.expressions import parse_expression
-from hedgerank.policy.expressions import CompiledExpression
+from hedgerank.policy.compiled_expressions import CompiledExpression
 
 NUMBERS, TEXTS = [None, -2.5, -1.0, 0.0, 1.0, 3.0], [None, "red", "blue"]
 TABLE = (

@@ -213,6 +213,8 @@ def test_a_released_model_refuses_a_rule_that_needs_to_know_who_has_seen_what():
     released = hedgerank.load(Path(__file__).parents[1] / "store/released/format-1/model")
     with pytest.raises(RefusedError, match=r'"seen" needs to know.*Run `fit` again'):
         released.decider(drop("seen"))
+    as_released = {"steps": [{"do": "filter", "signal": "click", "when": {"seen": True}}]}
+    assert [field.name for field in released.decider(as_released).fields] == ["seen"]
 
 
 @pytest.mark.parametrize(

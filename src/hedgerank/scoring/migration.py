@@ -13,7 +13,11 @@ from hedgerank.features.parsing import CREATED
 from hedgerank.state.posterior_fields import PARTS
 
 _DAY = 86_400_000
-_RENAMED = {"encoder/history/": "encoder/history/counters/", "/@created": f"/{CREATED}"}
+_RENAMED = {
+    "encoder/history/": "encoder/history/counters/",
+    "/@created": f"/{CREATED}",
+    ".inputs.tutor.": ".inputs.auxiliary.",
+}
 
 
 def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:

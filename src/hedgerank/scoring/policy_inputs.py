@@ -37,12 +37,9 @@ def _tables_of(scorer: Scorer) -> KeptTables:
 class _Lookups:
     """Scored rows, with what is looked up for them at most once."""
 
-    def __init__(self, scorer: Scorer, scored: Scored[Rows]) -> None:
-        self._scorer, self.rows, self.signals = scorer, scored.rows, scored.columns
+    def __init__(self, scored: Scored[Rows]) -> None:
+        self.rows, self.signals = scored.rows, scored.columns
         self._slots: dict[str, Array] = {}
-
-    def history(self, name: str) -> Array:
-        return self._scorer.history_of(self.rows, [name])[name]
 
     def from_table(self, table: TableFields, column: Array) -> Array:
         if table.id_column not in self._slots:
@@ -105,7 +102,7 @@ class PolicyInputs:
         }
         if not self._terms and not self._conditions:
             return scored.columns | pending
-        candidates = _Lookups(self._scorer, scored)
+        candidates = _Lookups(scored)
         values = {field: read(candidates) for field, read in self._readers.items()}
         with np.errstate(all="ignore"):
             added = {name: term(values) for name, term in self._terms.items()}
@@ -129,7 +126,9 @@ class PolicyInputs:
         """A column as numbers, or else an expression."""
         if self._known.is_name(text):
             return self._column(CandidateField(text, "number"))
-        from hedgerank.policy.expressions import CompiledExpression  # it takes 0.1 s to load
+        from hedgerank.policy.compiled_expressions import (
+            CompiledExpression,
+        )  # it takes 0.1 s to load
 
         try:
             expression = CompiledExpression(text, self)
@@ -155,16 +154,22 @@ class PolicyInputs:
             return self._activity(field)
         if name in scorer.columns:
             return lambda candidates: candidates.signals[name].astype(np.float64)
-        if name in self._config.history_columns:
-            nobody = np.zeros(0, np.uint64)  # so a model that cannot tell refuses the policy now
-            scorer.history_of(
-                Rows(features=dict.fromkeys(self._config.categorical, nobody)), [name]
-            )
-            return lambda candidates: candidates.history(name).astype(np.float64)
+        if name in self._config.history_columns and not self._came_with_candidates(name):
+            return self._history(name)
         learned_as = self._parser.types.get(name)
         if field.matching is None and (learned_as, field.use) in _READY:
             return lambda candidates: candidates.rows.features[name]
         return self._unlearned(field._replace(name=name))
+
+    def _came_with_candidates(self, name: str) -> bool:
+        """In a model of format 1, a `when` that names `seen` means the candidates' own field."""
+        return bool(self._scorer.encoder.notes["exact_keys"]) and name in self.policy.names()
+
+    def _history(self, name: str) -> _Reader:
+        """Raises at once, and not in a request, if the model has kept no such history."""
+        scorer, no_ids = self._scorer, np.zeros(0, np.uint64)
+        scorer.history_of(Rows(features=dict.fromkeys(self._config.categorical, no_ids)), [name])
+        return lambda candidates: scorer.history_of(candidates.rows, [name])[name].astype(float)
 
     def _activity(self, field: CandidateField) -> _Reader:
         levels = np.array(["low", "high"], object)

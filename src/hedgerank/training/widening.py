@@ -6,7 +6,7 @@ from torch import Tensor
 from hedgerank.core.arrays import Array, widen
 from hedgerank.core.saved import SavedArrays
 from hedgerank.ranker.optimiser import Adam
-from hedgerank.signals.debias.signal import Debiaser
+from hedgerank.signals.debias.signal import DebiasSignal
 from hedgerank.signals.uncertainty.baselines import Dropout
 from hedgerank.signals.uncertainty.signal import UncertaintySignal
 from hedgerank.training.network import Network
@@ -24,7 +24,7 @@ def with_new_inputs(network: Network, saved: SavedArrays) -> SavedArrays:
             new |= _optimiser_state(network, path, old)
         elif isinstance(module, Dropout):
             new[f"{path}.masks"] = module.masks.cpu().numpy()
-        elif isinstance(module, Debiaser):
+        elif isinstance(module, DebiasSignal):
             width = module.inputs.width
             new |= _kept_rows(path, old, {"numbers": numbers, "inputs": width, "hinges": width})
         elif isinstance(module, UncertaintySignal):

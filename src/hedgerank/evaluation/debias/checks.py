@@ -10,8 +10,8 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array
 from hedgerank.core.metrics import correlation, mean
 from hedgerank.core.results import Chart, Section
-from hedgerank.evaluation.debias.cohorts import Cohorts
-from hedgerank.evaluation.debias.efficiency import efficiency
+from hedgerank.evaluation.debias.branch_rows import BranchRows
+from hedgerank.evaluation.debias.length_efficiency import efficiency
 from hedgerank.evaluation.debias.statistics import (
     correlation_ratio,
     gaussian_nll,
@@ -48,7 +48,7 @@ def evaluate(name: str, log: HeldOut) -> Section:
     about = describe(name, log.config, notes)
     if not notes["rows"]:
         return about
-    if not len((scored := Cohorts(name, log)).z):
+    if not len((scored := BranchRows(name, log)).z):
         return Section(title=about.title, findings=["No impression here has a prediction."])
     tables = {
         "fit": _fit(scored),
@@ -67,26 +67,31 @@ def evaluate(name: str, log: HeldOut) -> Section:
         )
         if "curves" in tables
     ]
+    mean_z, warnings = tables["fit"]["mean_z"][0], []
+    if abs(mean_z) > _OFF_CENTRE and notes["fitted_on"] == "shown":
+        warnings.append(
+            f"{name}.z is off centre, at {mean_z:.2f}: the predictions or the traffic have "
+            "drifted. Update the model."
+        )
     return Section(
         title=about.title,
-        findings=[*about.findings, *_findings(scored, tables, notes["fitted_on"])],
+        findings=[*about.findings, *_findings(scored, tables, notes["fitted_on"]), *warnings],
+        warnings=warnings,
         tables=tables,
         charts=charts,
         details=frozenset({"curves", "efficiency"} & set(tables)),
     )
 
 
-def _findings(scored: Cohorts, tables: Mapping[str, pl.DataFrame], fitted_on: str) -> list[str]:
+def _findings(scored: BranchRows, tables: Mapping[str, pl.DataFrame], fitted_on: str) -> list[str]:
     fit = tables["fit"].row(0, named=True)
     findings = [
         f"z averages {fit['mean_z']:.2f} with a spread of {fit['sd_z']:.2f}, and the percentile is "
         f"within {fit['ks']:.3f} of uniform."
     ]
-    if abs(fit["mean_z"]) > _OFF_CENTRE:
+    if abs(fit["mean_z"]) > _OFF_CENTRE and fitted_on == "candidates":
         findings.append(
             "These are shown rows, which are expected to differ from the average candidate."
-            if fitted_on == "candidates"
-            else "z is off centre: the predictions or the traffic have drifted. Update the model."
         )
     for feature in scored.groups:
         left = dict(tables["dependence"].filter(feature=feature)["signal", "correlation"].rows())
@@ -99,12 +104,10 @@ def _findings(scored: Cohorts, tables: Mapping[str, pl.DataFrame], fitted_on: st
     findings.append(f"The baselines use buckets of {buckets}, fitted on these very rows.")
     if not scored.labelled.any():
         findings.append("There are no labels, so the baselines that need them are left out.")
-    elif "VVP95" in scored.signals and "VVP95 × NTS" not in scored.signals:
-        findings.append("VVP95 × NTS needs an item id, and `skip` to name a task.")
     return findings
 
 
-def _fit(scored: Cohorts) -> pl.DataFrame:
+def _fit(scored: BranchRows) -> pl.DataFrame:
     weight, known, labels = scored.weight, scored.labelled, scored.label_buckets
     errors = scored.label - scored.columns[scored.section.task]
     row = {
@@ -126,7 +129,7 @@ def _fit(scored: Cohorts) -> pl.DataFrame:
     return pl.DataFrame([row | {"note": why * undefined}])
 
 
-def _likelihood(scored: Cohorts) -> pl.DataFrame:
+def _likelihood(scored: BranchRows) -> pl.DataFrame:
     """The prediction's NLL under each model, all as densities on the link scale."""
     link, buckets, links = scored.link, scored.buckets, scored.link_buckets
     losses = {
@@ -147,7 +150,7 @@ def _stretch(kind: str, link: Array) -> Array:
     return np.exp(link) if kind == "amount" else np.ones(len(link))
 
 
-def _dependence(scored: Cohorts) -> pl.DataFrame:
+def _dependence(scored: BranchRows) -> pl.DataFrame:
     """How much each signal still follows each given feature."""
     rows = []
     for feature, groups in scored.groups.items():
@@ -161,7 +164,7 @@ def _dependence(scored: Cohorts) -> pl.DataFrame:
     return pl.DataFrame(rows, names, orient="row")
 
 
-def _curves(scored: Cohorts) -> pl.DataFrame:
+def _curves(scored: BranchRows) -> pl.DataFrame:
     """The branch's mean and sd against the predictions' own, by decile of each given number."""
     rows, standard = [], {}
     for name, signal in (("before", scored.link), ("after", scored.z)):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 LEVELS = (0.01, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
-BENDS = (0.0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98)  # quantiles of a curved input
-STEEPEST = 20  # one absurd prediction cannot wreck the weights
+HINGE_QUANTILES = (0.0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98)  # of a curved input
+GRADIENT_CLIP = 20  # one absurd prediction cannot wreck the weights
 
 _KNOTS = [NormalDist().inv_cdf(level) for level in LEVELS]
 _LARGEST_Z = 5.0
@@ -44,7 +44,9 @@ class Branch(nn.Module):
         super().__init__()
         self.curved = list(curved)
         self.layer = nn.Linear(width, hidden)
-        self.hinges = nn.Buffer(torch.eye(width)[self.curved].repeat_interleave(len(BENDS), 0))
+        self.hinges = nn.Buffer(
+            torch.eye(width)[self.curved].repeat_interleave(len(HINGE_QUANTILES), 0)
+        )
         self.hinge_bias = nn.Buffer(torch.zeros(len(self.hinges)))
         self.head = nn.Linear(hidden + len(self.hinges), 2 + len(LEVELS))
         self.centre, self.scale = nn.Buffer(torch.zeros(())), nn.Buffer(torch.ones(()))
@@ -62,9 +64,9 @@ class Branch(nn.Module):
             self.head.bias.copy_(torch.cat([torch.zeros(3), self.rises[0].log()]))
 
     def forward(self, inputs: Tensor) -> Cohort:
-        return Cohort.of(self.outputs(self.stimulus(inputs).relu()))
+        return Cohort.of(self.outputs(self.preactivations(inputs).relu()))
 
-    def stimulus(self, inputs: Tensor) -> Tensor:
+    def preactivations(self, inputs: Tensor) -> Tensor:
         """[hidden + hinges, n], before the rectifier."""
         weight = torch.cat([self.layer.weight, self.hinges])
         return torch.addmm(torch.cat([self.layer.bias, self.hinge_bias])[:, None], weight, inputs.T)
@@ -110,5 +112,7 @@ class Branch(nn.Module):
             excess = cohort.sd.square() - errors[:1].square()
             spread = excess * cohort.sd if squared else excess / cohort.sd.square()
             pinball = errors[2:].sign().mul_(0.5).add_(0.5 - self.levels)
-            slope = torch.cat([errors[:1], 0.5 * spread, pinball]).clamp_(-STEEPEST, STEEPEST)
-        return estimates, slope.div_(len(standard))
+            gradient = torch.cat([errors[:1], 0.5 * spread, pinball]).clamp_(
+                -GRADIENT_CLIP, GRADIENT_CLIP
+            )
+        return estimates, gradient.div_(len(standard))

@@ -14,14 +14,14 @@ from hedgerank.signals.base import Context, PeriodContext, View
 from hedgerank.signals.debias.branch import Branch
 
 _BLOCK = 4096  # rows rescored at a time
-_ENOUGH = 500  # rows to tell the level of the scores from
+_FEWEST_FOR_SCALE = 500  # rows to tell the level of the scores from
 _RATE, _EMBEDDING_RATE = 0.003, 0.1
 
 
 class BranchInputs(nn.Module):
     """The given features of a branch, and the prediction that it describes."""
 
-    types: dict[str, type]  # of the columns that `remember` gives
+    types: dict[str, type]  # of the columns that `rows_to_keep` gives
 
     def __init__(self, section: Debias, context: Context) -> None:
         super().__init__()
@@ -36,29 +36,29 @@ class BranchInputs(nn.Module):
             if context.layout.numbers[index].name in section.given
         ]
         self.tables: dict[str, SparseTable] = {}
-        self._picks = torch.eye(len(context.layout.numbers), device=self.device)
-        self._picks = self._picks[:, self.selection.numbers]
+        self._selector = torch.eye(len(context.layout.numbers), device=self.device)
+        self._selector = self._selector[:, self.selection.numbers]
 
     def forward(self, view: View) -> tuple[Tensor, Tensor]:
         """The features [n, width], and the links [n] with the position left out."""
         raise NotImplementedError
 
-    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
-        """What to keep of a batch, so that `recall` can give its rows later."""
+    def rows_to_keep(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
+        """What to keep of a batch, so that `from_kept_rows` can give its rows later."""
         raise NotImplementedError
 
-    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
+    def from_kept_rows(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
         """As `forward`, for kept rows."""
         raise NotImplementedError
 
     def _joined(self, embedded: Tensor | None, numbers: Tensor) -> Tensor:
         parts = [] if embedded is None else [embedded.flatten(1)]
         if self.selection.numbers:
-            parts.append(numbers @ self._picks)  # ONNX Runtime gathers single columns slowly
+            parts.append(numbers @ self._selector)  # ONNX Runtime gathers single columns slowly
         return torch.cat(parts, 1)
 
 
-class Borrowed(BranchInputs):
+class RankerInputs(BranchInputs):
     """For a built-in task. Kept rows are scored again, since the ranker moves on."""
 
     def __init__(self, section: Debias, context: Context) -> None:
@@ -81,7 +81,7 @@ class Borrowed(BranchInputs):
             links = links - self._position_bias().index_select(0, view.position)
         return self._joined(embedded, view.numbers), links
 
-    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
+    def rows_to_keep(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
         return {
             "slots": batch.slots,
             "tags": batch.tags,
@@ -89,7 +89,7 @@ class Borrowed(BranchInputs):
             "weight": weight,
         }
 
-    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
+    def from_kept_rows(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
         blocks = (take(kept, slice(at, at + _BLOCK)) for at in range(0, count(kept), _BLOCK))
         views = (period.view(self._batch(block)) for block in blocks)
         inputs, links = zip(*map(self, views), strict=True)
@@ -112,7 +112,7 @@ class Borrowed(BranchInputs):
         return links[:, self.task] - links[0, self.task]
 
 
-class Own(BranchInputs):
+class LoggedScoreInputs(BranchInputs):
     """For a logged score. Embeddings learn from every row, through a network used for that alone.
 
     A row is kept with its embeddings from just before they learned it. Later ones would know the
@@ -126,32 +126,34 @@ class Own(BranchInputs):
         if fields := self.selection.fields:
             table = SparseTable(self.config.ranker.dimension, fields, _EMBEDDING_RATE)
             self.tables = {"embeddings": table}
-            self.tutor = Branch(self.width, section.hidden).to(self.device)
-            self.optimiser = Adam(self.tutor.parameters(), _RATE)
+            self.auxiliary = Branch(self.width, section.hidden).to(self.device)
+            self.optimiser = Adam(self.auxiliary.parameters(), _RATE)
 
     def forward(self, view: View) -> tuple[Tensor, Tensor]:
         return self._joined(view.tables.get(self._key), view.numbers), view.links[:, self.task]
 
-    def remember(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
+    def rows_to_keep(self, period: PeriodContext, batch: Batch, weight: Array) -> Columns:
         scored = np.isfinite(batch.given[:, self.task])
         batch, weight = batch.take(scored), weight[scored]
         links, inputs = batch.given[:, self.task], batch.numbers[:, self.selection.numbers]
         if self.tables and len(batch):
-            if not self.optimiser.steps or len(batch) >= _ENOUGH:  # no id learns a general shift
-                self.tutor.set_scale(torch.from_numpy(links))
+            if (
+                not self.optimiser.steps or len(batch) >= _FEWEST_FOR_SCALE
+            ):  # no id learns a general shift
+                self.auxiliary.set_scale(torch.from_numpy(links))
             with self.optimiser.learning(horizon=1):
                 inputs = np.concatenate([*map(self._learn, batch.blocks(period.batch_size))])
         return {"inputs": inputs, "links": links, "weight": weight}
 
-    def recall(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
+    def from_kept_rows(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
         return self._tensor(kept["inputs"].astype(np.float32)), self._tensor(kept["links"])
 
     def _learn(self, rows: Batch) -> Array:
         table = self.tables["embeddings"]
         embedded = table.read(rows, self.device).requires_grad_()
         inputs, links = self._joined(embedded, self._tensor(rows.numbers)), rows.given[:, self.task]
-        loss = self.tutor.loss_gradient(
-            self.tutor(inputs), self.tutor.standardise(self._tensor(links))
+        loss = self.auxiliary.loss_gradient(
+            self.auxiliary(inputs), self.auxiliary.standardise(self._tensor(links))
         )
         table.step(rows, *self.optimiser.step(*loss, [embedded]))
         return inputs.detach().cpu().numpy()

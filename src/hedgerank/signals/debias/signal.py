@@ -12,7 +12,7 @@ from hedgerank.core.links import from_link
 from hedgerank.signals.base import Context, PeriodContext, Signal, View
 from hedgerank.signals.debias.branch import Branch
 from hedgerank.signals.debias.fitting import fit
-from hedgerank.signals.debias.inputs import Borrowed, Own
+from hedgerank.signals.debias.inputs import LoggedScoreInputs, RankerInputs
 from hedgerank.signals.window import Window
 
 _ENOUGH_CANDIDATES = 2_000  # fewer describe a cohort worse than many shown rows do
@@ -20,10 +20,10 @@ _ENOUGH_CANDIDATES = 2_000  # fewer describe a cohort worse than many shown rows
 
 def build(name: str, context: Context) -> Signal:
     """The signal of `[debias.NAME]`."""
-    return Debiaser(name, context)
+    return DebiasSignal(name, context)
 
 
-class Debiaser(Signal):
+class DebiasSignal(Signal):
     """Nothing in training reads the branch, so it is fitted once, when a run's last period ends.
 
     It is fitted afresh each time, and so follows the ranker and the traffic with no lag.
@@ -35,7 +35,11 @@ class Debiaser(Signal):
         self.section = section = config.debias[name]
         self.kind, self.columns = config.kinds[section.task], section.columns(name, config)
         self.logged = bool(config.tasks[section.task].prediction)
-        self.inputs = Own(name, section, context) if self.logged else Borrowed(section, context)
+        self.inputs = (
+            LoggedScoreInputs(name, section, context)
+            if self.logged
+            else RankerInputs(section, context)
+        )
         self.tables = self.inputs.tables
         self.branch = self._new_branch()
         types = self.inputs.types | {"period": np.int32}
@@ -84,17 +88,17 @@ class Debiaser(Signal):
 
     def _add(self, window: Window, period: PeriodContext, batch: Batch) -> None:
         weight = batch.weight if isinstance(batch, LabelledBatch) else np.ones(len(batch), "f")
-        rows = self.inputs.remember(period, batch, weight)
+        rows = self.inputs.rows_to_keep(period, batch, weight)
         window.add(rows | {"period": np.full(count(rows), period.number)})
 
     def _fit(self, period: PeriodContext) -> None:
         windows = {"shown": self.shown.read(), "candidates": self.candidates.read()}
-        kept = _mature(windows[self.notes["fitted_on"]])
+        kept = _after_warm_up(windows[self.notes["fitted_on"]])
         if not kept["weight"].any():
             return
-        kept, self.branch = _by_weight(kept), self._new_branch()
+        kept, self.branch = _resampled(kept), self._new_branch()
         with torch.no_grad():
-            inputs, links = self.inputs.recall(period, kept)
+            inputs, links = self.inputs.from_kept_rows(period, kept)
         # History grows by ever smaller shares, so time runs in logs. It is 0 in the next period.
         time = torch.from_numpy(np.log(kept["period"] / (kept["period"][-1] + 1))).to(links)
         fit(self.branch, inputs, links, time, squared=self.section.variance_loss == "squared")
@@ -105,7 +109,7 @@ class Debiaser(Signal):
         return Branch(inputs.width, self.section.hidden, inputs.curved).to(inputs.device)
 
 
-def _mature(rows: Columns) -> Columns:
+def _after_warm_up(rows: Columns) -> Columns:
     """Without the first half of the model's periods, whose history was too thin to be like the
     next one's; but at least half of the rows."""
     period = rows["period"]
@@ -113,7 +117,7 @@ def _mature(rows: Columns) -> Columns:
     return take(rows, slice(min(early, len(period) // 2), None))
 
 
-def _by_weight(rows: Columns) -> Columns:
+def _resampled(rows: Columns) -> Columns:
     """As many rows again, each repeated in proportion to its weight."""
     if (weight := rows["weight"]).min() == weight.max():
         return rows

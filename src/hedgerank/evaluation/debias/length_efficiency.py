@@ -5,12 +5,12 @@ import polars as pl
 
 from hedgerank.core.arrays import Array
 from hedgerank.core.keys import MISSING
-from hedgerank.evaluation.debias.cohorts import Cohorts
+from hedgerank.evaluation.debias.branch_rows import BranchRows
 from hedgerank.policy.candidates import places_in_runs
 from hedgerank.signals.debias.baselines import crossed
 
 
-def efficiency(scored: Cohorts) -> pl.DataFrame:
+def efficiency(scored: BranchRows) -> pl.DataFrame:
     """%Δwatch time / %Δviews by length, between the better half of each list by the prediction and
     by z. A list is a request, or else a user's rows. Empty unless the task is a labelled amount."""
     keys = scored.rows.lists(scored.config.log.user)

@@ -12,7 +12,7 @@ from hedgerank.signals.debias import baselines
 from hedgerank.signals.debias.baselines import Buckets
 
 
-class Cohorts:
+class BranchRows:
     """The impressions that have a prediction, with the branch's columns and the baselines'.
 
     The baselines are fitted on these very rows, which is in their favour.
