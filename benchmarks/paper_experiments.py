@@ -1,6 +1,9 @@
 """The papers' experiments on the simulators, beside the papers' own lifts.
 
-python -m benchmarks.paper_experiments DATA [--seeds N] [--only NAME ...] [--reports FOLDER]
+python -m benchmarks.paper_experiments DATA [--seeds N] [--only NAME ...] [--premises]
+    [--reports FOLDER]
+
+DATA holds `paper_results.csv` and `jester/ratings.csv.gz`.
 """
 
 import argparse
@@ -22,6 +25,7 @@ PAPER_NAMES = {
     "suppression": "against average-reward rule",
     "unified": "against separate models",
     "explore-sweep": None,
+    "jester": None,
 }
 COLUMNS = 8
 
@@ -51,13 +55,17 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--only", nargs="+", choices=PAPER_NAMES, default=list(PAPER_NAMES))
+    parser.add_argument("--premises", action="store_true", help="on the video platform")
     parser.add_argument("--reports", type=Path, help="a folder for each report, as HTML and JSON")
     given = parser.parse_args()
     paper = published(given.data)
     show(["Experiment and arm", "Lift in %"])
     show(["---"] * COLUMNS)
     for name in given.only:
-        report = hedgerank.simulate(name, seeds=given.seeds, threads=1)
+        table = given.data / "jester" / "ratings.csv.gz" if name == "jester" else None
+        report = hedgerank.simulate(
+            name, seeds=given.seeds, table=table, premises=given.premises, threads=1
+        )
         lifts = report["lifts"].tables["lifts"]
         show([f"**{name}**", *(f"`{m}`" for m in lifts["measure"].unique(maintain_order=True))])
         for (arm,), rows in lifts.group_by("arm", maintain_order=True):

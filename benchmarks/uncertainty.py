@@ -10,7 +10,6 @@ import statistics
 import time
 import tomllib
 from collections.abc import Callable
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -22,18 +21,19 @@ import torch
 
 import hedgerank
 from benchmarks import datasets, harness, logs
-from hedgerank.core.links import to_link
+from hedgerank.core.links import Kind, to_link
 from hedgerank.core.metrics import quantile_bins
-from hedgerank.core.results import Section
 from hedgerank.evaluation.held_out import score_held_out
+from hedgerank.evaluation.uncertainty import checks
+from hedgerank.evaluation.uncertainty.audit import BOTH
 from hedgerank.features.reading import TableRows, open_log
 from hedgerank.features.requests import RequestParser
 from hedgerank.signals.uncertainty.priors import PaperPrior, RepeatsPrior
 from hedgerank.simulation import VideoPlatform
+from hedgerank.simulation.surfaces import Feed
 
 THREE = ["link_sd", "error", "prior_variance"]
 ALL = [*THREE, "ensemble", "dropout", "random"]
-PAPER = tomllib.loads((datasets.EXAMPLES / "uncertainty" / "paper.toml").read_text())
 DAYS = 21
 
 
@@ -62,6 +62,7 @@ def kuairand(options: argparse.Namespace) -> None:
     theirs = paper.evaluate(split.test)["uncertainty"].tables["tracking"]
     theirs = theirs.filter(estimate="prior_variance").with_columns(estimate=pl.lit("paper's prior"))
     show("KuaiRand clicks: Table 1", pl.concat([section.tables["tracking"], theirs]))
+    show("KuaiRand clicks: coverage", section.tables["coverage"])
     show("KuaiRand clicks: audit", section.tables["audit"])
     for name, each in (("default", model), ("paper's prior", paper)):
         flags = each.evaluate(first_day(split))["uncertainty"].tables["flags"]
@@ -98,6 +99,7 @@ def movietweetings(options: argparse.Namespace) -> None:
     week = split.test.filter(pl.col("time") < pl.col("time").min() + 7 * 86_400)
     tables = model.evaluate(split.test)["uncertainty"].tables
     show("MovieTweetings: by age in days", tables["by_age"])
+    show("MovieTweetings: coverage", tables["coverage"])
     show("MovieTweetings: audit", tables["audit"])
     show(
         "MovieTweetings: flags on the next week",
@@ -106,87 +108,73 @@ def movietweetings(options: argparse.Namespace) -> None:
 
 
 def simulated(options: argparse.Namespace) -> None:
-    """The estimates against the true error, and what deboosting costs, averaged over seeds."""
+    """The interval and the estimates against the truth, averaged over seeds."""
     found: dict[str, list[pl.DataFrame]] = {}
     for seed in range(options.seeds):
         for title, table in _one_world(seed).items():
-            found.setdefault(title, []).append(table.drop("task", "note", strict=False))
+            found.setdefault(title, []).append(table.drop("note", strict=False))
     for title, tables in found.items():
         table = pl.concat(tables)
-        keys = [n for n in table.columns if table[n].dtype == pl.String or n in ("age", "quartile")]
-        means = table.group_by(keys, maintain_order=True).mean()
+        keys = [n for n in table.columns if table[n].dtype == pl.String or n == "age"]
+        means = table.group_by(keys, maintain_order=True).mean().rename({"task": "of"})
         show(f"Simulator, mean of {options.seeds} seeds: {title}", means)
+    clicks = pl.concat(found["the 90% interval"]).filter(task="click")
+    show("Simulator: the 90% interval for clicks, seed by seed", clicks)
 
 
 def _one_world(seed: int) -> dict[str, pl.DataFrame]:
+    """The 22nd day. The prediction and the truth are both for each row's logged position."""
     world = VideoPlatform(seed=seed)
-    log, candidates, later = world.log(DAYS), world.requests(), world.log(1)
-    given = {"log": log, "users": world.users(), "items": world.items()}
-    base = _demo_config() | {"training": {"seed": seed}, "policy": {"value": {"click": 1.0}}}
-    model = hedgerank.fit(base | {"uncertainty": {"tasks": ["click"]}}, **given)
-    paper = hedgerank.fit(base | {"uncertainty": PAPER["uncertainty"]}, **given)
-    section: Section = model.evaluate(later)["uncertainty"]
-    truth = world.truth(candidates)
+    log, users, items, later = world.log(DAYS), world.users(), world.items(), world.log(1)
+    config = tomllib.loads((files("hedgerank.simulation") / "models" / "video.toml").read_text())
+    config |= {"log": Feed.roles, "training": {"seed": seed}, "uncertainty": {}}
+    model = hedgerank.fit(config, log, users=users, items=items)
+    held_out = score_held_out(model.scorer, [*map(TableRows, open_log(model.config, later))], 1)
+    rows = pl.DataFrame(held_out.columns).hstack(world.truth(later).select("^true_.*$"))
+    tables = checks.evaluate("uncertainty", held_out).tables
+    audited = dict(tables["coverage"].filter(id=BOTH).select("task", "coverage").rows())
     return {
-        "against the true error": _against_truth(model, world, later),
-        "by age in days": section.tables["by_age"],
-        "flags on the next day": section.tables["flags"],
-        "true top-5 clicks of low-activity users that deboosting costs": pl.DataFrame(
-            {"rule": name, "weight": weight, "loss in %": 100 * _loss(each, truth, weight)}
-            for name, each, weight in (
-                ("default", model, 0.05),
-                ("paper's, weight 0.05", paper, 0.05),
-                ("paper's, weight 1", paper, 1.0),
-            )
-        ).drop("weight"),
+        "the 90% interval": pl.DataFrame(
+            {"task": task} | _coverage(rows, task) | {"by the audit": audited[task]}
+            for task in model.config.tasks
+        ),
+        "against the true error": pl.DataFrame(
+            {"task": task, "estimate": name} | _against_truth(rows, task, kind, name)
+            for task, kind in model.config.kinds.items()
+            for name in THREE
+        ),
+        "by age in days": tables["by_age"].filter(task="click"),
+        "flags on the next day": tables["flags"].filter(task="click"),
     }
 
 
-@cache
-def _demo_config() -> dict[str, Any]:
-    config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
-    log = {
-        k: v for k, v in config["log"].items() if k not in ("path", "users", "items", "candidates")
-    }
-    return {"log": log, "features": config["features"], "tasks": config["tasks"]}
+def _coverage(rows: pl.DataFrame, task: str) -> dict[str, float]:
+    inside = pl.col(f"true_{task}").is_between(f"{task}.low", f"{task}.high")
+    return rows.select(
+        inside.mean().alias("all rows"),
+        inside.filter(pl.col("item.views") == 0).mean().alias("new items"),
+        inside.filter(pl.col("activity") == "low").mean().alias("occasional users"),
+    ).row(0, named=True)
 
 
-def _against_truth(model: hedgerank.Model, world: VideoPlatform, log: pl.DataFrame) -> pl.DataFrame:
-    """The prediction and the truth are both for each row's logged position."""
-    columns = score_held_out(
-        model.scorer, [*map(TableRows, open_log(model.config, log))], 1
-    ).columns
-    true, chance = world.truth(log)["true_click"].to_numpy(), columns["click"].astype(float)
-    on_link = (to_link("binary", chance) - to_link("binary", true)) ** 2
-    frame = pl.DataFrame({"error": (chance - true) ** 2, "decile": quantile_bins(chance, 10)})
-    rows = []
-    for name in THREE:
-        values = columns[f"click.{name}"]
-        inside = (
-            frame.with_columns(u=values)
-            .group_by("decile")
-            .agg(pl.corr("u", "error", method="spearman"))
-        )
-        fifths = quantile_bins(values, 5)
-        rows.append(
-            {
-                "estimate": name,
-                "Spearman inside deciles of p": inside["u"].mean(),
-                "link error, top fifth / bottom fifth": on_link[fifths == 4].mean()
-                / on_link[fifths == 0].mean(),
-            }
-        )
-    return pl.DataFrame(rows)
-
-
-def _loss(model: hedgerank.Model, truth: pl.DataFrame, weight: float) -> float:
-    low = truth.filter(model.score(truth)["activity"] == "low")
-    step = {"do": "deboost", "task": "click", "weight": weight, "when": {"activity": "low"}}
-    plain, careful = (
-        model.rank(low, top=5, policy={"steps": steps})["true_click"].sum()
-        for steps in ([], [step])
+def _against_truth(rows: pl.DataFrame, task: str, kind: Kind, name: str) -> dict[str, float]:
+    """Spearman's correlation of an estimate with the size of the true error."""
+    true, predicted = (rows[each].cast(float).to_numpy() for each in (f"true_{task}", task))
+    frame = pl.DataFrame(
+        {
+            "estimate": rows[f"{task}.{name}"],
+            "on_link": abs(to_link(kind, predicted) - to_link(kind, true)),
+            "in_units": abs(predicted - true),
+            "decile": quantile_bins(predicted, 10),
+        }
     )
-    return 1 - careful / plain
+    on_link, in_units = (pl.corr("estimate", n, method="spearman") for n in ("on_link", "in_units"))
+    return {
+        "on the link scale": frame.select(on_link).item(),
+        "in the label's units, inside deciles of p": frame.group_by("decile")
+        .agg(inside=in_units)["inside"]
+        .mean(),
+    }
 
 
 def fitting(options: argparse.Namespace) -> None:

@@ -39,6 +39,12 @@ def test_a_base_is_found_beside_the_experiment_and_its_log_is_the_worlds(tmp_pat
     assert (list(config.tasks), config.log.path, config.log.item) == (["like"], [], "video_id")
 
 
+def test_premises_are_for_the_video_world_and_a_table_world_needs_its_table(command):
+    assert Experiment.read("deboost", premises=True).options["boredom"] == 2
+    assert "only the video world" in command.error("simulate", "unified", "--premises")
+    assert "--table" in command.error("simulate", "jester")
+
+
 def test_a_sweep_sets_a_weight_or_a_key_of_a_step():
     arms = Experiment.read(TINY | {"sweep": SWEEP}).ready_arms()
     assert list(arms) == ["old", "watch = 0", "watch = 0.5"]

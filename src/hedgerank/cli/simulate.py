@@ -9,6 +9,8 @@ def simulate(
     *,
     seeds: int | None = None,
     days: int | None = None,
+    table: str | None = None,
+    premises: bool = False,
     show: bool = False,
     json: Json = False,
     report: Page = None,
@@ -20,6 +22,8 @@ def simulate(
         experiment: A TOML file, or the name of a shipped experiment. Leave it out to list those.
         seeds: How many worlds to run, in place of the experiment's own number.
         days: How long each arm runs, in place of the experiment's own number.
+        table: For a world that is a table, such as Jester, its file of responses.
+        premises: Let video users leave after a bad miss and get bored, and retrieval follow clicks.
         show: Print the experiment's file, as a start for your own, and do not run it.
     """
     limit_threads(threads)
@@ -32,5 +36,7 @@ def simulate(
     elif show:
         print(file_of(experiment).read_text("utf-8", "replace"), end="")
     else:
-        result = closed_loop.simulate(experiment, seeds=seeds, days=days, threads=threads)
+        result = closed_loop.simulate(
+            experiment, seeds=seeds, days=days, table=table, premises=premises, threads=threads
+        )
         present(result, as_json=json, page=report)

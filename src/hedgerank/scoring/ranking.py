@@ -49,13 +49,14 @@ class Decider:
     Attributes:
         fields: What the policy reads from candidates besides their features.
         field_names: Every field that is read from a request.
+        counts_pending: Whether the policy reads `scorer.pending`.
     """
 
     def __init__(self, scorer: Scorer, policy: Policy | None = None) -> None:
         self._inputs = PolicyInputs(scorer, policy or scorer.config.policy)
         self.scorer, self.policy = scorer, self._inputs.policy
         self._matching = {name: self._inputs.matching(name) for name in self.policy.names()}
-        self.fields = self._inputs.fields
+        self.fields, self.counts_pending = self._inputs.fields, bool(self._inputs.explored)
         self._requests = RequestParser(scorer.encoder.parser, self.fields)
         self.field_names = self._requests.field_names
 

@@ -11,7 +11,7 @@ from hedgerank.core.errors import ConfigError, HedgerankError, RefusedError
 from hedgerank.core.progress import progress
 from hedgerank.core.results import Report
 from hedgerank.core.schema import Settings
-from hedgerank.model import Model, fit
+from hedgerank.model import Data, Model, fit
 from hedgerank.simulation.audience import midnight
 from hedgerank.simulation.experiment import Experiment, SimulatedArm
 from hedgerank.simulation.measures import DailySums, Measures
@@ -24,6 +24,8 @@ def simulate(
     *,
     seeds: int | None = None,
     days: int | None = None,
+    table: Data = None,
+    premises: bool = False,
     threads: int | None = None,
 ) -> Report:
     """Run a closed-loop experiment on a simulated world, and compare each arm with the first.
@@ -32,12 +34,15 @@ def simulate(
         experiment: The name of a shipped experiment, a TOML file, or a dict.
         seeds: How many worlds to run, in place of the experiment's own number.
         days: How long each arm runs, likewise.
+        table: For a world that is a table, its file or frame of responses.
+        premises: Switch on the video platform's three premises: users who leave after a bad miss,
+            boredom, and retrieval that follows clicks.
         threads: Threads to use. By default, one for each core.
 
     Returns:
         The sections "lifts" and "daily", and as asked for "sweep" and "efficiency".
     """
-    plan = Experiment.read(experiment, seeds=seeds, days=days)
+    plan = Experiment.read(experiment, table=table, premises=premises, seeds=seeds, days=days)
     arms, runs, lived = plan.ready_arms(), [], count(1)
     with progress("Simulating") as show:
         total = plan.seeds * len(arms) * plan.days
@@ -53,6 +58,11 @@ def _by_seed(runs: list[dict[str, DailySums]]) -> dict[str, DailySums]:
         arm: {name: np.concatenate([run[arm][name] for run in runs], axis=2) for name in sums}
         for arm, sums in runs[0].items()
     }
+
+
+def _if_grown(table: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame | None:
+    """A world's tables only ever gain rows, and a model keeps those that it has had."""
+    return table if table.height > before.height else None
 
 
 class _Run:
@@ -97,11 +107,12 @@ class _Run:
                 shown = self.plan.surface.answer(world, candidates, model, arm.policy, self.threads)
                 logs.append(log := world.respond(shown))
             if day < self.plan.days:
+                users, items = world.users(), world.items()
                 world.next_day()
                 model.update(
                     log,
-                    users=world.users(),
-                    items=world.items(),
+                    users=_if_grown(world.users(), users),
+                    items=_if_grown(world.items(), items),
                     candidates=candidates if arm.config.debias and candidates.height else None,
                     force=True,  # a change of policy can move the metrics, and the feed is sound
                     threads=self.threads,

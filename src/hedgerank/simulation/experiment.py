@@ -13,6 +13,7 @@ from hedgerank.config import Config
 from hedgerank.core.errors import ConfigError, suggest
 from hedgerank.core.schema import Settings, Table, read_settings
 from hedgerank.policy.policy import Policy
+from hedgerank.simulation.premises import ALL_ON
 from hedgerank.simulation.surfaces import SURFACES, Surface
 from hedgerank.simulation.world import World
 
@@ -75,7 +76,7 @@ class Experiment(Table):
     """Everything that `simulate` is told. The first arm is the control."""
 
     title: str = "A simulated experiment"
-    world: Literal["video", "search"] = "video"
+    world: Literal["video", "search", "table"] = "video"
     options: dict[str, Any] = Field(default_factory=dict)
     warm_up: PositiveInt = 14
     days: PositiveInt = 7
@@ -90,12 +91,29 @@ class Experiment(Table):
     sweep: Sweep | None = None
 
     @classmethod
-    def read(cls, settings: Settings, **changes: int | None) -> Self:
-        """A shipped experiment by its name, or a TOML file, or a mapping."""
+    def read(
+        cls, settings: Settings, *, table: Any = None, premises: bool = False, **changes: int | None
+    ) -> Self:
+        """A shipped experiment by its name, or a TOML file, or a mapping.
+
+        Args:
+            settings: The experiment. A file's paths are relative to that file.
+            table: The responses of a world that is a table, in place of `options.table`.
+            premises: Whether to switch on the three premises of the video platform.
+            changes: Values in place of the experiment's own, where they are not None.
+        """
         settings = settings if isinstance(settings, Mapping) else file_of(settings)
         values, where = read_settings(settings, "experiment")
-        if not isinstance(settings, Mapping) and isinstance(values.get("base"), str):
-            values["base"] = str(settings.parent / values["base"])
+        if not isinstance(settings, Mapping):
+            for holder, key in ((values, "base"), (values.get("options"), "table")):
+                if isinstance(holder, dict) and isinstance(holder.get(key), str):
+                    holder[key] = str(settings.parent / holder[key])
+        if table is not None:
+            values = _merged(values, {"options": {"table": table}})
+        if premises:
+            if values.get("world", "video") != "video":
+                raise ConfigError(f"{where}: only the video world has premises to switch on.")
+            values = _merged(values, {"options": ALL_ON})
         return cls.parse(values | {k: v for k, v in changes.items() if v is not None}, where)
 
     @property
@@ -104,6 +122,11 @@ class Experiment(Table):
 
     def new_world(self, seed: int) -> World:
         """The world on its first day."""
+        if self.world == "table" and self.options.get("table") is None:
+            raise ConfigError(
+                "This experiment replays a table of every user's response to every item. Give its "
+                "file with --table, or as `table` in [options]."
+            )
         return self.surface.kind(**self.options, seed=seed)
 
     def ready_arms(self) -> dict[str, SimulatedArm]:

@@ -6,6 +6,8 @@ from hedgerank.simulation.audience import DAY_MS, FIRST_DAY_MS
 from hedgerank.simulation.catalogue import CATEGORIES
 from hedgerank.simulation.draws import Array
 
+# The options of `VideoPlatform` that switch all three on, at the strengths of the experiments.
+ALL_ON = {"leave_after_miss": 0.2, "boredom": 2.0, "retrieval_by_clicks": 0.8}
 BAD_MISS = -1.0  # a video for which the user's preference is below this
 _KEPT_EACH_DAY = 0.5 ** (1 / 3)  # a half-life of three days
 _ONE_PAGE = 10  # of views, added to a user's total so that a first few bore nobody

@@ -11,7 +11,9 @@ from hedgerank.experiments import Design
 from hedgerank.model import Model
 from hedgerank.policy.policy import Policy
 from hedgerank.simulation.draws import Chance
+from hedgerank.simulation.response_table import ResponseTable
 from hedgerank.simulation.search import SearchPage
+from hedgerank.simulation.serving import served
 from hedgerank.simulation.shopping import SLOTS
 from hedgerank.simulation.video import VideoPlatform
 from hedgerank.simulation.world import World
@@ -71,11 +73,42 @@ class Feed(Surface[VideoPlatform]):
         policy: Policy,
         threads: int | None,
     ) -> pl.DataFrame:
-        return model.rank(candidates, policy=policy, top=world.top, threads=threads)
+        return served(model, policy, candidates, world.top, threads)
 
     def events(self, world: VideoPlatform, log: pl.DataFrame) -> pl.DataFrame:
         return world.truth(log).join(
             world.items().drop("duration_ms"), on="video_id", maintain_order="left"
+        )
+
+
+class Panel(Surface[ResponseTable]):
+    """The policy's best items, as many as a visit shows."""
+
+    kind = ResponseTable
+    roles: ClassVar = _ROLES | {"item": "item_id", "item_created": "created_ms"}
+    plan = _PLAN
+    measures: ClassVar = {
+        "likes": "is_like",
+        "likes_of_regulars": "is_like * is_regular",
+        "likes_of_others": "is_like * (1 - is_regular)",
+        "fresh_share": "(time_ms - created_ms < 3 * 86400000)/views",
+    }
+    usual: ClassVar = ["likes", "likes_of_regulars", "likes_of_others", "fresh_share"]
+
+    def answer(
+        self,
+        world: ResponseTable,
+        candidates: pl.DataFrame,
+        model: Model,
+        policy: Policy,
+        threads: int | None,
+    ) -> pl.DataFrame:
+        return served(model, policy, candidates, world.top, threads)
+
+    def events(self, world: ResponseTable, log: pl.DataFrame) -> pl.DataFrame:
+        users = world.users().select("user_id", pl.col("is_regular").cast(pl.Int64))
+        return log.join(users, on="user_id", maintain_order="left").join(
+            world.items().drop("name"), on="item_id", maintain_order="left"
         )
 
 
@@ -135,4 +168,4 @@ class Page(Surface[SearchPage]):
         )
 
 
-SURFACES: dict[str, Surface[Any]] = {"video": Feed(), "search": Page()}
+SURFACES: dict[str, Surface[Any]] = {"video": Feed(), "search": Page(), "table": Panel()}
