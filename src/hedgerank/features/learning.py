@@ -26,7 +26,7 @@ _DAY = 86_400_000
 
 
 class LearningEncoder(Encoder):
-    """Call `open`, then `learn` with each chunk of a period, and `close`; at the end, `finish`.
+    """For each period call `begin`, `open`, `learn` with each chunk, and `close`; last, `finish`.
 
     Outcomes move the history as they come, while rows read a copy from the start of their period.
     Rows of a live model, which must come in the order of time, read the history itself.
@@ -42,6 +42,11 @@ class LearningEncoder(Encoder):
 
     def state(self) -> SavedArrays:
         return SavedArrays(super().state() | SavedArrays.of({"search": self._search.state()}))
+
+    def begin(self, rows: int) -> None:
+        """Get ready for a period with so many rows."""
+        if self.history.posteriors:
+            self._search.before_period(rows, self.history.posteriors)
 
     def open(self, today: int, days: tuple[int, int]) -> None:
         """Begin a period that starts `today`, with rows between two days. Only with times."""
@@ -83,8 +88,6 @@ class LearningEncoder(Encoder):
         """End the period. Scores are then as of the start of `next_day`."""
         self.history.close()
         self.calendar.close()
-        if self.history.posteriors:
-            self._search.after_period(self._period, self.history.posteriors)
         self.notes["today"], self._at_start = next_day, None
 
     def finish(self) -> None:

@@ -6,7 +6,7 @@ takes a few replays, where a search of one prior at a time takes a hundred.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _DOUBT = 1.0  # the precision of a normal prior on each log prior, around the fi
 _LONGEST_STEP = np.log(3)
 _ENOUGH_ROWS = 10_000  # to say that a field does not matter
 _LEAST_GAIN = 2.0  # of a field that is kept, in nats of log-likelihood over the sample
+_LARGE_PERIOD = 200_000  # rows, from which it costs too much to learn every field until a choice
+_ROWS_TO_ADAPT = 20_000  # in which the ranker gets used to other fields
 _MOST_PLAIN, _MOST_OTHERS = 4, 6  # fields of one column that are kept, and crosses and recent ones
 
 
@@ -39,39 +41,59 @@ class SampledRows(Outcomes):
 
 
 class PriorSearch:
-    """Keeps all the rows of a shrinking share of users, and searches as the periods double."""
+    """Keeps all the rows of a shrinking share of users, and searches whenever the log has doubled.
+
+    A search comes before a period, never after one, so the ranker always trains on its result.
+    """
 
     def __init__(self, saved: SavedArrays, *, live: bool) -> None:
         self._live = live
-        self._sample = SampledRows(**saved) if saved else None
+        self._parts = [SampledRows(**sample)] if (sample := saved.under("sample")) else []
+        # The rows learned so far, and how many they were at the last search.
+        self._learned, self._searched = saved["rows"].tolist() if saved else (0, 0)
+        self.share = 1.0  # the highest draw of a row that may still be kept
 
     def state(self) -> SavedArrays:
         """What to pass as `saved` to get this search again."""
-        return SavedArrays(vars(self._sample) if self._sample else {})
-
-    @property
-    def share(self) -> float:
-        """The highest draw of a row that may still be kept."""
-        sample = self._sample
-        return float(sample.draw.max()) if sample and len(sample) >= SAMPLE_ROWS else 1.0
+        arrays = SavedArrays.of({"sample": vars(self._sample()) if self._parts else {}})
+        arrays["rows"] = np.array([self._learned, self._searched])
+        return arrays
 
     def add(self, rows: SampledRows) -> None:
         """Take in rows, of which those with the lowest draws are kept."""
-        if self._sample:
-            rows = SampledRows.concat([self._sample, rows])
+        self._parts.append(rows)
+        if sum(map(len, self._parts)) > 2 * SAMPLE_ROWS or len(self._parts) > 64:
+            self._sample()
+
+    def before_period(self, rows: int, posteriors: Posteriors) -> None:
+        """Give the posteriors better priors and fields, if it is time, ahead of so many rows."""
+        learned, self._learned = self._learned, self._learned + rows
+        if rows >= _LARGE_PERIOD and not self._searched:
+            certain = np.array([field.always_kept for field in posteriors.layout.fields])
+            posteriors.adopt(posteriors.priors, certain, posteriors.gains)
+        is_due = learned >= 2 * self._searched and rows >= min(learned // 16, _ROWS_TO_ADAPT)
+        if is_due and self._parts and self._search(posteriors):
+            self._searched = learned
+
+    def _sample(self) -> SampledRows:
+        rows = SampledRows.concat(self._parts)
         if len(rows) > SAMPLE_ROWS:
             newest_first = np.argsort(rows.draw[::-1], kind="stable")[:SAMPLE_ROWS]
             rows = rows.take(np.sort(len(rows) - 1 - newest_first))
-        self._sample = rows
+            self.share = float(rows.draw.max())
+        self._parts = [rows]
+        return rows
 
-    def after_period(self, number: int, posteriors: Posteriors) -> None:
-        """Give the posteriors better priors, if this period is the 1st, 2nd, 4th, 8th, …"""
-        if not self._sample or number.bit_count() != 1:
-            return
-        sample = self._sample.take(np.argsort(self._sample.released, kind="stable"))
+    def _search(self, posteriors: Posteriors) -> bool:
+        """Returns whether the sample had anything to go by."""
+        sample = self._sample()
+        if sample.asked.max() < sample.released.min() and not posteriors.kept.all():
+            later = sample.time > np.median(sample.time)  # one large period stands in for two
+            sample = replace(sample, asked=0 + later, released=1 + later)
+        sample = sample.take(np.argsort(sample.released, kind="stable"))
         schedule = Schedule.in_time(sample.asked, sample.released)
         if not schedule.released.any():
-            return
+            return False
         if not self._live:
             schedule.times[:] = NO_CLOCK
         priors = posteriors.priors
@@ -84,10 +106,11 @@ class PriorSearch:
             steps = np.linalg.solve(curvatures, gradients[:, :, None])[:, :, 0].T
             priors = priors * np.exp(steps.clip(-_LONGEST_STEP, _LONGEST_STEP))
         gains = _gains(*_replayed(posteriors, priors, sample, schedule, derivatives=False))
-        kept = np.ones(len(priors), bool)
+        kept = posteriors.kept
         if np.count_nonzero(schedule.released) >= _ENOUGH_ROWS:
             kept = _worth_keeping(posteriors.layout.fields, gains.sum(axis=1))
         posteriors.adopt(priors, kept, gains / len(sample))
+        return True
 
 
 def _replayed(

@@ -65,6 +65,7 @@ class Loop:
     def _encode(self, number: int, period: Period) -> Iterator[EncodedChunk]:
         encoder, candidates = self.encoder, None
         today = encoder.notes.get("today")
+        encoder.begin(period.rows)
         if period.days:
             encoder.open(
                 period.days[0] if today is None else max(today, period.days[0]), period.days
