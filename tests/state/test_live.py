@@ -150,7 +150,7 @@ def test_live_needs_a_time(configure, past):
 
 
 def test_training_finds_the_cross_that_matters_and_drops_the_one_that_does_not():
-    rng, size = np.random.default_rng(0), 16_000
+    rng, size = np.random.default_rng(0), 20_000
     user, item, tab = (rng.integers(count, size=size) for count in (60, 300, 4))
     taste = rng.normal(0, 1.5, (60, 8))[user, item % 8]
     log = pl.DataFrame(
