@@ -29,8 +29,7 @@ def ordered(
         The candidates' indices, request by request; the place of each in its request, from 1; and
         which candidates are pinned, or None if no step pins.
     """
-    score = candidates.score
-    order, rank, bounds = _sorted(score, score.argsort(), candidates.request, kept)
+    order, rank, bounds = _sorted(candidates.score, candidates.request, kept)
     pins = [(step, applies) for step, applies in steps if isinstance(step, Pin)]
     limits = [(step, applies) for step, applies in steps if isinstance(step, Limit)]
     if not pins and not limits:
@@ -63,45 +62,26 @@ def _limited_keys(
 
 
 @compiled
-def _sorted(score: Scores, rising: Array, request: Array, kept: Mask) -> tuple[Array, Array, Array]:
-    """The order by request and score, its ranks, and where in it each request starts and ends.
-
-    `rising` sorts all the scores, with ties in any order: NumPy's fastest sort is not stable.
-    """
-    requests = 0
-    for number in request:
-        requests = max(requests, number + 1)
-    bounds = np.zeros(requests + 1, np.int64)
+def _sorted(score: Scores, request: Array, kept: Mask) -> tuple[Array, Array, Array]:
+    """The order by request and score, its ranks, and where in it each request starts and ends."""
+    sizes = np.bincount(request)
     for row in range(len(request)):
-        bounds[request[row] + 1] += kept[row]
-    for number in range(requests):
-        bounds[number + 1] += bounds[number]
-    order, rank = np.empty(bounds[-1], np.int64), np.empty(bounds[-1], np.int64)
-    next_place = bounds.copy()
-    for row in _falling(score, rising):
+        sizes[request[row]] -= not kept[row]
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    for number in range(len(sizes)):
+        bounds[number + 1] = bounds[number] + sizes[number]
+    rows, costs, next_place = np.empty(bounds[-1], np.int64), np.empty(bounds[-1]), bounds.copy()
+    for row in range(len(request)):
         if kept[row]:
             place = next_place[request[row]]
-            order[place], rank[place] = row, place - bounds[request[row]] + 1
+            rows[place], costs[place] = row, -score[row]
             next_place[request[row]] += 1
+    order, rank = np.empty_like(rows), np.empty_like(rows)
+    for number in range(len(sizes)):
+        start, end = bounds[number], bounds[number + 1]
+        for place, index in enumerate(np.argsort(costs[start:end], kind="mergesort")):
+            order[start + place], rank[start + place] = rows[start + index], place + 1
     return order, rank, bounds
-
-
-@compiled
-def _falling(score: Scores, rising: Array) -> Array:
-    """All rows from the highest score down, with ties in the order of the input."""
-    size = len(score)
-    tie_of, next_place = np.empty(size, np.int64), np.empty(size, np.int64)
-    tie = 0  # the first place of the run of equal scores
-    for place in range(size):
-        row = rising[size - 1 - place]
-        if place and score[row] != score[rising[size - place]]:
-            tie = place
-        tie_of[row], next_place[place] = tie, place
-    falling = np.empty(size, np.int64)
-    for row in range(size):
-        falling[next_place[tie_of[row]]] = row
-        next_place[tie_of[row]] += 1
-    return falling
 
 
 @compiled

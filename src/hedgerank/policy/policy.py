@@ -113,10 +113,9 @@ class Policy(Table):
             name = f"step{number}.{step.do}"
             applies = _applies(step, columns, everyone, matching or {})
             applied.append((step, applies))
-            if np.count_nonzero(applies):  # in a request for one user, often it does not
-                parts[name] = _added(step.change(candidates), 1.0, applies, score)
-            else:
-                parts[name] = np.zeros(size)
+            # In a request, a step for some users often applies to no candidate.
+            change = step.change(candidates) if np.count_nonzero(applies) else None
+            parts[name] = np.zeros(size) if change is None else _added(change, 1.0, applies, score)
             exposed = applies & candidates.kept
             if (drops := step.drops(candidates, exposed)) is not None:
                 dropped[name] = drops & exposed
@@ -152,7 +151,7 @@ def _applies(
     step: Step, columns: Mapping[str, Array], everyone: Mask, matching: Mapping[str, Matching]
 ) -> Mask:
     """The candidates that meet every condition of a step."""
-    applies = everyone if (where := step.where_column) is None else everyone & columns[where]
+    applies = everyone if (where := step.where_column) is None else columns[where]
     for name, condition in step.when.items():
         applies = applies & meets(columns[name], condition, matching.get(name, Matching.ID))
     return applies

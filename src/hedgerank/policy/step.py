@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from hedgerank.core.schema import Table
@@ -52,9 +51,9 @@ class Step(Table):
     def check(self, kinds: Mapping[str, Any], value: Mapping[str, float]) -> None:
         """Raise a ValueError if the step makes no sense with these tasks and this value model."""
 
-    def change(self, candidates: Candidates) -> Scores:
-        """What to add to each score."""
-        return np.zeros(len(candidates))
+    def change(self, candidates: Candidates) -> Scores | None:
+        """What to add to each score, if the step moves scores."""
+        return None
 
     def drops(self, candidates: Candidates, applies: Mask) -> Mask | None:
         """Which candidates to remove, of those still kept that the step `applies` to."""
