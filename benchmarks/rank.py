@@ -8,8 +8,8 @@ scores them and sorts them. hedgerank also reads its counters and posteriors, an
 each candidate, where the peer returns two lists. "rechub-same" has hedgerank's dimension, layers
 and widths, and "rechub-large" a size that is common in papers.
 
-Each figure is CPU time on one thread, as the median of rounds in which the tools take turns. The
-`[live]` model has observed events, and is given the time of each request.
+Each figure is the median CPU time of a request on one thread, over rounds in which the tools take
+turns. The `[live]` model has observed events, and is given the time of each request.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 
 import hedgerank
@@ -33,15 +34,23 @@ SIZES = (20, 500)
 REQUESTS = 40
 
 
-def cpu_seconds(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The median CPU time of each piece of work, after one round to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in work}
-    for _ in range(rounds + 1):
-        for name, function in work.items():
-            start = time.process_time()
-            function()
-            times[name].append(time.process_time() - start)
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+def cpu_seconds(
+    tools: Mapping[str, Callable[..., object]], requests: Sequence[dict[str, Any]], rounds: int
+) -> dict[str, float]:
+    """Each tool's median CPU time for a request, whose entries are its keyword arguments.
+
+    The tools take turns, after one round to warm up. Each request is decoded just before it is
+    timed, as in a server.
+    """
+    bodies = [msgspec.json.encode(request) for request in requests]
+    times: dict[str, list[float]] = {name: [] for name in tools}
+    for _ in range(1 + rounds):
+        for name, rank in tools.items():
+            for request in map(msgspec.json.decode, bodies):
+                start = time.process_time()
+                rank(**request)
+                times[name].append(time.process_time() - start)
+    return {name: statistics.median(each[len(bodies) :]) for name, each in times.items()}
 
 
 def rankers(log: logs.Log, folder: Path) -> dict[str, Callable[..., object]]:
@@ -70,12 +79,6 @@ def rankers(log: logs.Log, folder: Path) -> dict[str, Callable[..., object]]:
     } | {name: rechub_onnx.Ranker(folder / size, threads=1).rank for name, size in PEERS.items()}
 
 
-def rank_all(rank: Callable[..., object], requests: Sequence[dict[str, Any]]) -> None:
-    """Answer the requests one after another."""
-    for request in requests:
-        rank(**request)
-
-
 def main() -> None:
     """Fit the models, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
@@ -91,10 +94,9 @@ def main() -> None:
         rows: dict[str, dict[str, str]] = {name: {"Tool": name} for name in tools}
         for size in SIZES:
             requests = list(logs.requests(log.test, REQUESTS, size=size))
-            work = {name: partial(rank_all, rank, requests) for name, rank in tools.items()}
-            seconds = cpu_seconds(work, options.rounds)
+            seconds = cpu_seconds(tools, requests, options.rounds)
             for name, row in rows.items():
-                row[f"{size} dicts, µs"] = f"{1e6 * seconds[name] / REQUESTS:,.0f}"
+                row[f"{size} dicts, µs"] = f"{1e6 * seconds[name]:,.0f}"
                 row[f"{size}, over hedgerank"] = f"{seconds[name] / seconds[PLAIN]:.2f}x"
     harness.print_table("One request", list(rows.values()))
 

@@ -5,7 +5,7 @@
 The rules are a value that multiplies by a price, a `drop` and a `pin`. The model has one task and
 no signals, so the rules weigh as much as they can. Their fields are no features: with ids they come
 from the item table, and with dicts from each candidate, which has them with or without the rules.
-Each figure is the CPU time of `Model.rank`, as the median of rounds that alternate between the two
+Each figure is the median CPU time of a request, over rounds that alternate between the two
 policies. The last table times `Policy.rank` alone on a million candidates.
 """
 
@@ -44,13 +44,7 @@ def item_table(log: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def rank_all(decider: Decider, requests: list[tuple[Any, ...]], top: int | None) -> None:
-    """What `Model.rank` does for each request."""
-    for request in requests:
-        decider.answer(*request).listed(top)
-
-
-def requests_of(log: logs.Log, items: pl.DataFrame) -> dict[str, list[tuple[Any, ...]]]:
+def requests_of(log: logs.Log, items: pl.DataFrame) -> dict[str, list[dict[str, Any]]]:
     """Twenty requests of 500 candidates, as ids with a context and as dicts."""
     fields = {row[ITEM]: row for row in items.drop(OF_ITEM).to_dicts()}
     ids, dicts = [], []
@@ -58,9 +52,14 @@ def requests_of(log: logs.Log, items: pl.DataFrame) -> dict[str, list[tuple[Any,
         known = [each for each in request["candidates"] if each[ITEM] in fields]
         candidates = [each | fields[each[ITEM]] for each in (known * 500)[:500]]
         context = {n: v for n, v in known[0].items() if n not in (ITEM, USER, *OF_ITEM)}
-        ids.append((request["user"], [each[ITEM] for each in candidates], context))
-        dicts.append((request["user"], candidates))
+        ids.append(request | {"candidates": [c[ITEM] for c in candidates], "context": context})
+        dicts.append(request | {"candidates": candidates})
     return {"500 ids": ids, "500 dicts": dicts}
+
+
+def answer(decider: Decider, top: int | None, **request: Any) -> None:
+    """What `Model.rank` does with a request."""
+    decider.answer(**request).listed(top)
 
 
 def many_candidates(rounds: int) -> list[dict[str, str]]:
@@ -79,8 +78,8 @@ def many_candidates(rounds: int) -> list[dict[str, str]]:
         "three rules and a limit": RULES | {"steps": [*RULES["steps"], limit]},
     }
     request = np.arange(size) // 100
-    work = {n: partial(Policy.read(p).rank, columns, request, {}) for n, p in policies.items()}
-    seconds = cpu_seconds(work, rounds)
+    tools = {n: partial(Policy.read(p).rank, columns, request, {}) for n, p in policies.items()}
+    seconds = cpu_seconds(tools, [{}], rounds)
     return [{"Policy": name, "CPU ms": f"{1000 * each:.0f}"} for name, each in seconds.items()]
 
 
@@ -98,8 +97,8 @@ def main() -> None:
     rows = []
     for name, requests in requests_of(log, items).items():
         for top in (20, None):
-            work = {n: partial(rank_all, each, requests, top) for n, each in deciders.items()}
-            plain, rules = (s / len(requests) for s in cpu_seconds(work, options.rounds).values())
+            tools = {n: partial(answer, each, top) for n, each in deciders.items()}
+            plain, rules = cpu_seconds(tools, requests, options.rounds).values()
             rows.append(
                 {
                     "Request": name,

@@ -33,7 +33,13 @@ class DeepCross(nn.Module):
         """The cross layers alone."""
         crossed = inputs
         for down, up in zip(self.down, self.up, strict=True):
-            crossed = (inputs * up(down(crossed))).add_(crossed)
+            if crossed is inputs:  # x₀ ⊙ g + x₀ is x₀ ⊙ (g + 1), which saves a pass over it
+                bias = up.get_parameter("bias") + 1
+                crossed = inputs * nn.functional.linear(
+                    down(inputs), up.get_parameter("weight"), bias
+                )
+            else:
+                crossed = (inputs * up(down(crossed))).add_(crossed)
         return crossed
 
     def forward(self, crossed: Tensor) -> Tensor:

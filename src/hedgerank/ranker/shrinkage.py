@@ -82,9 +82,10 @@ class Shrinkage(nn.Module):
         added = np.where(self._real, 1, (1 - trust) * base)
         withheld = np.where(self._binary, (1 - trust) * (1 - base), 0)
         terms = trust + added * self._binary, added, withheld, np.where(self._binary, 1 - added, 1)
-        a, b, c, d = (links.new_tensor(term) for term in terms)
-        ratio = links.clamp(-60, 60).exp()
-        shrunk = ((a * ratio + b) / (c * ratio + d)).log()
+        # ONNX Runtime broadcasts slowly along a short last axis, so the rows go last.
+        a, b, c, d = (links.new_tensor(term[:, None]) for term in terms)
+        ratio = links.T.clamp(-60, 60).exp()
+        shrunk = ((a * ratio + b) / (c * ratio + d)).log().T
         if not self._real.any():
             return shrunk
         linear = links.new_tensor(trust) * links + links.new_tensor((1 - trust) * base)
