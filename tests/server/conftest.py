@@ -44,6 +44,18 @@ def video():
 
 
 @pytest.fixture(scope="session")
+def live_video(video):
+    """A live model of the same kind of world, with no signals. Change neither."""
+    world = VideoPlatform(users=100, items=60, candidates=20, seed=3)
+    config = {key: video.config[key] for key in ("log", "features", "tasks")}
+    config |= {"live": {"delay": 60, "after": "play_time_ms / 1000"}}
+    config["policy"] = {"value": {"click": 1.0, "like": 1.0, "finish": 1.0}}
+    log = world.log(2, rows_per_day=1000)
+    model = hedgerank.fit(config, log, users=world.users(), items=world.items(), threads=1)
+    return SimpleNamespace(world=world, model=model, config=config)
+
+
+@pytest.fixture(scope="session")
 def search():
     """A search page, and a model that suppresses every widget whose uplift is below zero."""
     world = SearchPage(users=300, withheld=0.5, seed=1)
@@ -76,7 +88,7 @@ class Site:
         if policy:
             self.policy.write_text(policy)
         file = self.policy if self.policy.exists() else None
-        prepare(self.log)
+        prepare(options.get("log") or self.log)
         usual = {"log": self.log, "clock": self._tick, "poll_seconds": 3600}
         settings = read_policy_file(file)
         worker = Worker(
@@ -84,7 +96,7 @@ class Site:
         )
         client = self._stack.enter_context(TestClient(worker.app))
         client.look = lambda: [worker.watcher.look() for _ in range(2)]
-        client.tidy = worker.tidy
+        client.tidy, client.scorer = worker.tidy, lambda: worker.watcher.deployment.scorer
         return client
 
     def stop(self):
@@ -106,12 +118,16 @@ class Site:
             notes=" ".join(given.notes()),
         )
 
-    def update(self, **options):
+    def update(self, logs=None, **options):
         """Learn the log, and save the result."""
         model = hedgerank.load(self.model)
-        learned = model.update(self.log, threads=1, **options)
+        learned = model.update(logs or self.log, threads=1, **options)
         model.save(self.model)
         return learned
+
+    def stop_clock(self):
+        """From now on, workers that start see only the times that the test sets."""
+        self._tick = lambda: self.now
 
     def _tick(self):
         self.now += 0.001
@@ -122,6 +138,12 @@ class Site:
 def site(tmp_path, video):
     with ExitStack() as stack:
         yield Site(tmp_path, video.model, stack)
+
+
+@pytest.fixture
+def live_site(tmp_path, live_video):
+    with ExitStack() as stack:
+        yield Site(tmp_path, live_video.model, stack)
 
 
 @pytest.fixture

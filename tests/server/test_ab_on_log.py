@@ -97,3 +97,5 @@ def test_every_row_has_its_users_activity_as_it_was_served(site, video, ask, tel
     site.stop()
     (frame,) = read_decisions(site.log)
     assert set(frame.select("user", "activity").rows()) == set(served.items())
+    report = hedgerank.ab(site.log, arm="arm", control="control", metrics="is_click", by="activity")
+    assert all(level in str(report) for level in set(served.values()))

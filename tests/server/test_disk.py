@@ -12,15 +12,17 @@ from hypothesis import strategies as st
 
 import hedgerank
 from hedgerank.core.keys import keys_of_values
-from hedgerank.decisions import journal
-from hedgerank.decisions.framing import RecordKind, framed, frames, stamps_of
+from hedgerank.decisions import appender, journal
+from hedgerank.decisions.framing import RecordKind, Terms, framed, frames, stamps_of
 from hedgerank.decisions.segments import segments_of
 
 
 @given(st.lists(st.binary(max_size=30), min_size=2, max_size=6), st.data())
 def test_one_flipped_bit_costs_one_record(payloads, data):
     stamps = stamps_of(5, [1, 2])
-    records = [bytearray(framed(RecordKind.FEEDBACK, stamps, each, 7, 9)) for each in payloads]
+    records = [
+        bytearray(framed(RecordKind.FEEDBACK, stamps, each, Terms(7, 9))) for each in payloads
+    ]
     damaged = data.draw(st.integers(0, len(records) - 1))
     bit = data.draw(st.integers(0, 8 * len(records[damaged]) - 1))
     records[damaged][bit // 8] ^= 1 << bit % 8
@@ -37,7 +39,7 @@ def test_damage_costs_only_the_damaged_records_and_is_counted(site, ask, tell):
     site.stop()
     (segment,) = segments_of([site.log])
     data, records = bytearray(segment.path.read_bytes()), segment.index().records
-    data[records["start"][2] + 46] ^= 1  # in the second request's time
+    data[records["start"][2] + 54] ^= 1  # in the second request's time
     data[records["end"][4] - 1] ^= 1
     segment.path.write_bytes(data[:-5])
     unlearned = site.unlearned()
@@ -48,18 +50,18 @@ def test_damage_costs_only_the_damaged_records_and_is_counted(site, ask, tell):
 def test_a_full_disk_stops_logging_loudly_and_not_ranking(
     site, ask, tell, metric, monkeypatch, caplog
 ):
-    client, append = site.worker(), journal.append
+    client, append = site.worker(), appender.write_whole
     tell(client, ask(client, user=1))
 
     def nearly_full(descriptor, data):
-        monkeypatch.setattr(journal, "append", full)
+        monkeypatch.setattr(appender, "write_whole", full)
         append(descriptor, data[:100])
         full()
 
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(journal, "append", nearly_full)
+    monkeypatch.setattr(appender, "write_whole", nearly_full)
     assert [tell(client, ask(client, user=2)).status_code for _ in range(2)] == [503, 503]
     assert (metric(client, "log_failing"), metric(client, "log_lost_total")) == (1, 4)
     assert caplog.text.count("Cannot log to") == 1

@@ -223,3 +223,36 @@ def test_logs_named_together_are_joined_and_a_copy_counts_once(site, ask, tell, 
     assert len(given.rows) == 5
     assert "eedback skipped" not in given.notes
     assert "Duplicate" not in given.notes
+
+
+def test_later_feedback_corrects_what_was_learned_once(site, ask, tell):
+    client = site.worker()
+    tell(client, answer := ask(client), is_like=0)
+    assert site.update().rows == 2
+    site.now += 3 * 86_400
+    tell(client, answer, seen=1, is_like=1)
+    given = site.unlearned()
+    assert given.rows is None
+    corrections = given.corrections
+    assert [corrections.learned_labels["like"], corrections.labels["like"]] == [0, 1]
+    assert "later feedback corrected: 1." in " ".join(site.update().notes)
+    assert site.unlearned().corrections is None
+    site.now += 5 * 86_400
+    tell(client, answer, seen=2, is_like=1)
+    assert "came after `late_days`: 1." in " ".join(site.update().notes)
+
+
+def test_what_a_client_sends_never_replaces_a_tables_value(site, video, ask, tell):
+    def lengths():
+        decider, context = hedgerank.load(site.model).decider(), {"source": "popular"}
+        return (
+            decider.answer(1, [5, 6, "new"], context).scored.rows.features["duration_ms"].tolist()
+        )
+
+    client, in_table = site.worker("value = { click = 1.0 }"), lengths()[:2]
+    overrides = [{"video_id": item, "duration_ms": 77} for item in (5, "new")]
+    tell(client, ask(client, candidates=overrides))
+    event = {"user_id": 1, "video_id": 6, "duration_ms": 77, "is_click": 1}
+    client.post("/events", json={"events": [event]}).raise_for_status()
+    assert site.update().rows == 3
+    assert lengths() == [*in_table, 77]

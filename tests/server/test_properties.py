@@ -36,22 +36,31 @@ reports = st.fixed_dictionaries(
         **dict.fromkeys(["time", "arm", "note"], scalars | st.lists(scalars, max_size=2)),
     },
 )
+events = st.fixed_dictionaries({"user_id": st.none() | ids, "video_id": ids}, optional=features)
 
 
-def test_nothing_that_was_accepted_blocks_an_update(site):
-    client, reported = site.worker("[serving]\nsample = 1.0"), []
+def test_nothing_that_was_accepted_blocks_an_update_or_the_live_state(live_site, metric):
+    site, reported, reported_events = live_site, [], []
+    client = site.worker("[serving]\nsample = 1.0")
 
-    @settings(max_examples=150, suppress_health_check=list(HealthCheck))
-    @given(requests, reports)
-    def send(request, report):
+    @settings(max_examples=100, suppress_health_check=list(HealthCheck))
+    @given(requests, reports, events)
+    def send(request, report, event):
+        response = client.post("/events", content=json.dumps({"events": [report | event]}))
+        assert response.status_code in (200, 400)
+        taught = report["is_click"] is not None or "play_time_ms" in report
+        reported_events.extend([event] * (response.is_success and taught))
         response = client.post("/rank", content=json.dumps(request))
         assert response.status_code in (200, 400)
         for each in response.json().get("items", [])[:1]:
+            assert each["score"] is not None
             items = [report | {"item": each["item"]}]
             body = {"id": response.json()["id"], "items": items, "page": report}
             reported.append(client.post("/feedback", content=json.dumps(body)).raise_for_status())
 
     send()
     model = hedgerank.load(site.model)
-    assert model.update(site.log, force=True, threads=1).rows == len(reported) > 50
+    assert model.update(site.log, force=True, threads=1).rows == len(reported + reported_events)
+    assert min(len(reported), len(reported_events)) > 25
+    assert metric(client, "follow_errors_total") == 0
     assert sum(frame["seen"].sum() for frame in read_decisions(site.log)) == len(reported)

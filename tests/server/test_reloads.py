@@ -35,7 +35,7 @@ def test_a_new_version_and_a_rollback_are_picked_up(site, video, ask, metric):
     assert ask(client)["model_version"] == video.model.version
 
 
-@pytest.mark.parametrize("fault", ["cut short", "not numbers", "wrong shape", "removed"])
+@pytest.mark.parametrize("fault", ["cut short", "zeroed", "not numbers", "wrong shape", "removed"])
 def test_a_broken_model_is_refused_and_the_old_one_serves_on(site, video, ask, metric, fault):
     client = site.worker()
     before, name = ask(client, id=1), "network/tables/ranker/rows"
@@ -44,6 +44,11 @@ def test_a_broken_model_is_refused_and_the_old_one_serves_on(site, video, ask, m
     publish(site, "broken", **{name: changed.get(fault, table)})
     if fault == "cut short":
         (Folder(site.model).versions()[-1] / "graph.onnx").write_bytes(b"")
+    if fault == "zeroed":
+        arrays = Folder(site.model).versions()[-1] / "arrays.safetensors"
+        data = arrays.read_bytes()
+        header = 8 + int.from_bytes(data[:8], "little")
+        arrays.write_bytes(data[:header].ljust(len(data), b"\0"))
     for version in Folder(site.model).versions() if fault == "removed" else ():
         shutil.rmtree(version)
     client.look()

@@ -1,11 +1,12 @@
 """What /rank and /feedback accept, and how they refuse the rest."""
 
 import json
+import tracemalloc
 
 import pytest
 
 import hedgerank
-from hedgerank.core.errors import ConfigError
+from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.server.run import serve
 
 CONTEXT = {"source": "popular"}
@@ -49,6 +50,9 @@ def test_a_bad_body_gets_a_400_that_names_the_field(site):
         ("/rank", good | {"user": {"id": 1}}, "$.user"),
         ("/rank", good | {"top": 0}, "$.top"),
         ("/rank", good | {"tpo": 3}, "tpo"),
+        ("/rank", good | {"candidates": [{"video_id": 1, "Duration_MS": 5}]}, '"duration_ms"'),
+        ("/rank", good | {"context": CONTEXT | {"duration ms": 5}}, 'spell it "duration_ms"'),
+        ("/feedback", {"id": "a", "items": [{"item": 1, "Is_Click": 1}]}, 'spell it "is_click"'),
         ("/feedback", {"items": []}, "`id`"),
         ("/feedback", {"id": "a", "items": [{"is_click": 1}]}, "`item` - at `$.items[0]`"),
         ("/feedback", {"id": "a", "items": [{"item": 1, "is_click": 3}]}, "[0].is_click"),
@@ -59,6 +63,32 @@ def test_a_bad_body_gets_a_400_that_names_the_field(site):
     for path, body, named in faults:
         response = client.post(path, json=body)
         assert (response.status_code, named in response.json()["error"]) == (400, True), named
+
+
+@pytest.mark.parametrize("field", ["Duration_MS", "duration-ms", "length", "video"])
+def test_python_and_http_take_and_refuse_the_same_field_names(site, video, field):
+    candidates = [{"video_id": 1, field: 5}]
+    answer = site.worker().post("/rank", json={"candidates": candidates, "context": CONTEXT}).json()
+    try:
+        expected = {"items": video.model.rank(candidates, context=CONTEXT)}
+    except DataError as error:
+        expected = {"error": str(error)}
+    assert expected.items() <= answer.items()
+
+
+def test_memory_and_the_log_follow_the_size_of_the_body(site, ask, tell):
+    client, long = site.worker("[serving]\nsample = 1.0"), "x" * 10_000
+    context = {"source": long, "region": long, "tags": [f"{n}{long[:100]}" for n in range(1000)]}
+    candidates = [{"video_id": 1, "tags": ["a"]}, *range(9999)]
+    tracemalloc.start()
+    try:
+        tell(client, ask(client, candidates=candidates, context=context, top=2))
+        assert len(site.unlearned().candidates) == 10_000
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 60e6  # a copy of the context for each candidate would take 1.2 GB
+    assert sum(path.stat().st_size for path in site.log.glob("*/*")) < 4e6
 
 
 @pytest.mark.parametrize("limit", ["max_candidates", "max_text"])
@@ -113,6 +143,8 @@ def test_the_openapi_document_has_the_models_own_fields(site):
     schemas = site.worker().get("/openapi.json").json()["components"]["schemas"]
     assert {"video_id", "source", "duration_ms"} <= set(schemas["Fields"]["properties"])
     assert {"item", "position", "is_click", "play_time_ms"} <= set(schemas["Seen"]["properties"])
+    assert {"id", "source", "is_click", "play_time_ms"} <= set(schemas["Event"]["properties"])
+    assert set(schemas["Event"]["required"]) == {"user_id", "video_id"}
 
 
 def test_metrics_count_unknown_ids_drops_risk_and_z(site, ask, metric):

@@ -19,8 +19,9 @@ def serve(
     log: Path | None = None,
     no_log: bool = False,
     token_file: Path | None = None,
+    events: str | None = None,
 ) -> None:
-    """Rank over HTTP (POST /rank), and log decisions and outcomes (POST /feedback) to learn from.
+    """Rank over HTTP (/rank, /recommend), and log outcomes (/feedback, /events) to learn from.
 
     Args:
         model: The model folder. A new version or a rollback is picked up while serving.
@@ -30,8 +31,10 @@ def serve(
         policy: A TOML file with [policy], [serving] or both, in place of the model's own. Changes
             are picked up while serving.
         log: The folder for the decision log. By default, MODEL/decisions.
-        no_log: Keep no log, take no feedback, and leave nothing to chance.
+        no_log: Keep no log, take no feedback or events, and leave nothing to chance.
         token_file: A file with the bearer token that clients must send. Or set HEDGERANK_TOKEN.
+        events: A URL such as redis://HOST, through which several machines share events and
+            feedback. Or set HEDGERANK_EVENTS.
     """
     limit_threads(1)
     from hedgerank.server.run import serve as run
@@ -47,6 +50,7 @@ def serve(
         policy=policy,
         log=log or not no_log,
         token=token,
+        events=events or os.environ.get("HEDGERANK_EVENTS") or None,
     )
 
 

@@ -29,6 +29,7 @@ class Serving(Table):
     wait_minutes: float = Field(default=60.0, gt=0, le=30 * 24 * 60)  # before a request is learned
     late_days: float = Field(default=7.0, ge=0, le=90)  # for which later feedback corrects it
     keep_days: PositiveFloat | None = None  # after which learned hours of the log are removed
+    stream_minutes: float = Field(default=60.0, ge=1, le=7 * 24 * 60)  # that Redis keeps records
     max_body_bytes: PositiveInt = 8 << 20
     max_candidates: PositiveInt = 10_000
     max_text: PositiveInt = 10_000  # characters in one value

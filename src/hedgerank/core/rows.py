@@ -38,6 +38,13 @@ class Rows(Columnar):
         keys = combine(self.features[user_column], self.request_id)
         return np.where(self.request_id == MISSING, MISSING, keys)
 
+    def viewers(self, user_column: str | None) -> Keys:
+        """The key of each row's user, or else of its request."""
+        requests = self.requests(user_column)
+        if user_column is None:
+            return requests
+        return np.where(self.features[user_column] == MISSING, requests, self.features[user_column])
+
     def lists(self, user_column: str | None) -> Keys:
         """The key of the list that each row is ranked in: its request, or else its user."""
         requests = self.requests(user_column)

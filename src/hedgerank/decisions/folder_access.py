@@ -1,12 +1,14 @@
 """Making the folders and files of a decision log, which other accounts must not read."""
 
+import fcntl
 import json
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from hedgerank.decisions.segments import MARKER, hour_name
-from hedgerank.scoring.snapshot import sync
+from hedgerank.decisions.segments import MARKER
 
 FORMAT = 2
 
@@ -27,13 +29,14 @@ def open_private(log: Path, path: Path, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, log.stat().st_mode & 0o660)
 
 
-def create_segment(log: Path, hour: int, name: str) -> tuple[Path, int]:
-    """A new file in the folder of an hour, and a descriptor that appends to it."""
+@contextmanager
+def locked(log: Path, name: str) -> Iterator[int]:
+    """The descriptor of a small file in the log, which no other thread or process has meanwhile."""
     if not log.exists():
         prepare(log)
-    folder = log / hour_name(hour)
-    folder.mkdir(mode=log.stat().st_mode & 0o770, exist_ok=True)
-    descriptor = open_private(log, folder / name, os.O_WRONLY | os.O_APPEND | os.O_EXCL)
-    sync(folder)
-    sync(log)
-    return folder / name, descriptor
+    descriptor = open_private(log, log / name, os.O_RDWR)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -23,8 +23,8 @@ DAY = 24 * HOUR
 
 STAMP = np.dtype([("time", "<i8"), ("key", "<i8")])
 # Magic, CRC-32 of the rest of the header and the stamps, kind, number of stamps, the payload's
-# length and CRC-32, wait, and limit.
-_HEADER = struct.Struct("<4sIIIIIqq")
+# length and CRC-32, and the `Terms`.
+_HEADER = struct.Struct("<4sIIIIIqqq")
 _MAGIC = b"\xffhr2"
 # Magic, kind, the payload's length and CRC-32, time, wait, and key.
 _HEADER_1 = struct.Struct("<4sIIIqqq")
@@ -40,7 +40,15 @@ class RecordKind(IntEnum):
     DECISIONS = 1
     FEEDBACK = 2
     EVENTS = 3
-    OUTCOMES = 4  # feedback joined with its request, for the live state only
+    COPY = 4  # another machine's record, for the live state only
+
+
+class Terms(NamedTuple):
+    """What held when a record was written."""
+
+    wait: int = 0  # how long `update` leaves a request for its feedback to come
+    limit: int = 0  # how long after a request its feedback still counts
+    model_clock: int = 0  # the time of the newest row that the serving model had learned
 
 
 class Frame(NamedTuple):
@@ -49,8 +57,9 @@ class Frame(NamedTuple):
     start: int
     end: int
     kind: int
-    wait: int  # how long `update` leaves a request for its feedback to come
-    limit: int  # how long after a request its feedback still counts
+    wait: int  # these three are its `Terms`
+    limit: int
+    model_clock: int
     length: int  # of the payload, which ends the record
     crc: int
     stamps: bytes
@@ -74,9 +83,9 @@ def stamps_of(times: Sequence[int] | int, keys: Sequence[int] | Array) -> Array:
     return stamps
 
 
-def framed(kind: RecordKind, stamps: Array, payload: bytes, wait: int = 0, limit: int = 0) -> bytes:
+def framed(kind: RecordKind, stamps: Array, payload: bytes, terms: Terms) -> bytes:
     """A whole record, ready to be appended to a file."""
-    fields = kind, len(stamps), len(payload), zlib.crc32(payload), wait, limit
+    fields = kind, len(stamps), len(payload), zlib.crc32(payload), *terms
     guarded = _HEADER.pack(_MAGIC, 0, *fields)[8:] + stamps.tobytes()
     return b"".join([_MAGIC, struct.pack("<I", zlib.crc32(guarded)), guarded, payload])
 
@@ -85,7 +94,9 @@ def frame_at(data: Buffer, start: int) -> Frame | None:
     """The record that begins here, if its header is sound and all of it has been written."""
     if start + _HEADER.size > len(data):
         return None
-    magic, header_crc, kind, count, length, crc, wait, limit = _HEADER.unpack_from(data, start)
+    magic, header_crc, kind, count, length, crc, wait, limit, clock = _HEADER.unpack_from(
+        data, start
+    )
     stamps_end = start + _HEADER.size + count * STAMP.itemsize
     if magic != _MAGIC or stamps_end + length > len(data):
         return None
@@ -93,7 +104,7 @@ def frame_at(data: Buffer, start: int) -> Frame | None:
     if zlib.crc32(guarded) != header_crc:
         return None
     stamps = guarded[_HEADER.size - 8 :]
-    return Frame(start, stamps_end + length, kind, wait, limit, length, crc, stamps)
+    return Frame(start, stamps_end + length, kind, wait, limit, clock, length, crc, stamps)
 
 
 def format_1_frame_at(data: Buffer, start: int) -> Frame | None:
@@ -106,7 +117,7 @@ def format_1_frame_at(data: Buffer, start: int) -> Frame | None:
         return None
     if kind not in (RecordKind.DECISIONS, RecordKind.FEEDBACK):
         return None
-    return Frame(start, end, kind, wait, wait, length, crc, struct.pack("<qq", time, key))
+    return Frame(start, end, kind, wait, wait, 0, length, crc, struct.pack("<qq", time, key))
 
 
 def frames(
@@ -131,6 +142,6 @@ def frames(
         if not frame:
             if (end := next_sound(start)) < 0:
                 return
-            frame = Frame(start, end, RecordKind.DAMAGED, 0, 0, 0, 0, b"")
+            frame = Frame(start, end, RecordKind.DAMAGED, 0, 0, 0, 0, 0, b"")
         yield frame
         start = frame.end

@@ -6,60 +6,16 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from hedgerank.config.signal import LogColumn
-from hedgerank.core.arrays import Array, Columns, absent_like, stacked
-from hedgerank.core.errors import ConfigError, HedgerankError
+from hedgerank.core.arrays import Array, take
 from hedgerank.core.keys import keys_of
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.joined import Joined
 from hedgerank.decisions.json_columns import JsonField
+from hedgerank.decisions.sent_fields import SentFields
 from hedgerank.features.parsing import Parser, valid
-from hedgerank.features.values import Conversion, feature_conversion, field_conversion
-from hedgerank.io.expressions import Use, parse_expression
-from hedgerank.io.sources import open_sources
 from hedgerank.policy.fields import CandidateField
-
-# The server knows these itself, whatever columns a config names for them.
-KNOWN_TO_SERVER = ("shown", "propensity", "position")
-
-
-def inputs_of(column: LogColumn) -> dict[str, Use]:
-    """The fields that a label or a reward is made of, and how it reads each."""
-    if not isinstance(column.source, str):
-        return {}
-    try:
-        return dict(parse_expression(column.source).inputs)
-    except ConfigError:  # a name such as "is click"
-        return {column.source: "number"}
-
-
-def tolerantly(convert: Callable[[slice], Array], part: slice, blank: Array) -> Array:
-    """What `convert` makes of some rows, with `blank` for each that it refuses.
-
-    A log outlives the config that checked its values, and one bad value must not block all updates.
-    """
-    try:
-        return convert(part)
-    except HedgerankError, TypeError, ValueError, OverflowError:
-        if part.stop - part.start < 2:
-            return blank
-    middle = (part.start + part.stop) // 2
-    halves = slice(part.start, middle), slice(middle, part.stop)
-    return stacked([tolerantly(convert, half, blank) for half in halves])
-
-
-def converted(field: JsonField, conversion: Conversion, *, optional: bool) -> Array:
-    """A field's column. A row that leaves it out is absent if it is optional, and else unknown."""
-    field, unknown = field.compacted(), conversion.function([None])
-    values = field.values or [None]
-    column = tolerantly(
-        lambda part: conversion.function(values[part]), slice(0, len(values)), unknown
-    )
-    if not field.given.all():
-        column = stacked([column, absent_like(column, 1) if optional else unknown])
-    return column[field.index]
 
 
 class JoinedRows:
@@ -121,38 +77,14 @@ class JoinedRows:
 
         What their requests left out is still to be looked up.
         """
-        parser, joined, features = self._parser, self._joined, {}
-        for name, kind in parser.types.items():
-            column, optional = parser.column(name), name in parser.described
-            field = joined.given(column).take(which)
-            if optional and not field.given.any():
-                continue
-            if kind == "time" and column in joined.numbers:  # clients spell times in many ways
-                features[name] = np.where(field.given, joined.numbers[column][which], np.inf)
-            else:
-                conversion = feature_conversion(parser, name)
-                features[name] = converted(field, conversion, optional=optional)
-        scores = {
-            column.name: joined.given(str(column.source)).take(which).numbers()
-            for column in parser.predictions
-        }
-        times = joined.requests["time"].to_numpy()[self._owners[which]]
-        return Rows(
-            features=features,
-            scores=scores,
-            extra=self._extra(which, fields),
-            time=times if parser.config.log.time else None,
-        )
+        times = self._joined.requests["time"].to_numpy()[self._owners[which]]
+        return self._given(which).rows(times, fields)
 
-    def _extra(self, which: Array, fields: Sequence[CandidateField]) -> Columns:
-        given = {field: self._joined.given(field.name).take(which) for field in fields}
-        return {
-            field.label: converted(
-                values, field_conversion(self._parser, field), optional=field.optional
-            )
-            for field, values in given.items()
-            if values.given.any() or not field.optional
-        }
+    def _given(self, which: Array) -> SentFields:
+        return self._sent(which, lambda name: self._joined.given(name).take(which))
+
+    def _sent(self, which: Array, values_of: Callable[[str], JsonField]) -> SentFields:
+        return SentFields(self._parser, len(which), values_of, take(self._joined.numbers, which))
 
     @cached_property
     def _request_keys(self) -> Array:
@@ -185,19 +117,9 @@ class JoinedRows:
                 place = np.where(reported >= 0, reported, place)
             return place
         if column.domain == "name":
-            return (
-                joined.given(name)
-                .take(which)
-                .texts()
-                .fill_null("")
-                .cast(pl.Binary)
-                .to_numpy()
-                .astype("S48")
-            )
+            return self._given(which).names(name)
         if column.domain == "key":  # with no unit of its own, a row belongs to its request
-            field = joined.given(name).take(which)
-            keys = keys_of(field.texts(), self._parser.matching(name))
-            return np.where(field.given, keys, self._request_keys[self._owners[which]])
+            return self._given(which).keys(name, self._request_keys[self._owners[which]])
         values = self._outcome(column, which, count=True)
         if column.target in ("labels", "rewards"):
             return np.where(seen if column.target == "labels" else in_trial, values, np.nan)
@@ -213,47 +135,20 @@ class JoinedRows:
         pages: bool = True,
     ) -> Array:
         """A field or an expression, with NaN where it is unknown or out of range."""
-        if not isinstance(source := column.source, str):
-            return np.full(len(which), float(source))
+        joined = self._joined
 
-        def field(name: str) -> JsonField:
-            known = self._joined.given(name).take(which)
+        def values_of(name: str) -> JsonField:
+            known = joined.given(name).take(which)
             if pages:
-                page = self._joined.page(name, learned=learned).take(self._owners[which])
+                page = joined.page(name, learned=learned).take(self._owners[which])
                 known = known.overridden_by(page)
             if column.target == "rewards":  # of the whole page
                 return known
-            return known.overridden_by(self._joined.reported(name, learned=learned).take(which))
+            return known.overridden_by(joined.reported(name, learned=learned).take(which))
 
-        def series(name: str, use: Use) -> pl.Series:
-            given, served = field(name), self._joined.numbers.get(name)
-            if served is None:
-                return (
-                    pl.Series(given.numbers(), nan_to_null=True)
-                    if use == "number"
-                    else given.texts()
-                )
-            numbers = given.numbers() if use == "number" else np.full(len(which), np.nan)
-            numbers = np.where(np.isnan(numbers), served[which], numbers)
-            return pl.Series(numbers, nan_to_null=True)
-
-        values = series(source, "number").to_numpy()  # "is-click" may be the name of a field
-        if (inputs := inputs_of(column)).keys() != {source}:
-            frame = pl.DataFrame({name: series(name, use) for name, use in inputs.items()})
-            computed = self._evaluated(source, frame, len(which))
-            values = np.where(np.isnan(computed), values, computed)
+        values = self._sent(which, values_of).numbers(column)
         good = valid(column, values)
         if count:
             self.known[column] += int(good.sum())
             self.invalid[column] += int((~good & ~np.isnan(values)).sum())
         return np.where(good, values, np.nan)
-
-    def _evaluated(self, expression: str, frame: pl.DataFrame, size: int) -> Array:
-        options = self._parser.config.log.unfiltered_options
-        frame = frame if frame.width else pl.DataFrame({"row": np.arange(size)})
-
-        def evaluate(part: slice) -> Array:
-            (source,) = open_sources(frame[part], options)
-            return next(source.chunks(rows=size)).numbers(expression)
-
-        return tolerantly(evaluate, slice(0, size), np.array([np.nan]))

@@ -156,7 +156,8 @@ class LogJoin:
         waiting[index.records_of(np.flatnonzero(too_recent))] = True
         held = np.logical_or.accumulate(waiting & requests)  # all from the first that waits
         self.skipped["waiting"] += int(records["size"][held & requests].sum())
-        self.skipped["damaged"] += int((unread & unlearned & (records["size"] == 0)).sum())
+        damaged = records["kind"] == RecordKind.DAMAGED
+        self.skipped["damaged"] += int((unread & unlearned & damaged).sum())
         for offsets, ends in (
             (new.requests, records["end"][~held]),
             (new.feedback, records["end"]),

@@ -1,19 +1,15 @@
 """Appending to a decision log from a thread of its own, so that no request waits for the disk."""
 
 import logging
-import os
-import secrets
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from hedgerank.decisions.folder_access import create_segment
-from hedgerank.decisions.segments import OF_WORKER
+from hedgerank.decisions.appender import Appender
 
 QUEUE_BYTES = 128 << 20
 _REMIND = 60  # seconds between messages about one fault
@@ -28,12 +24,7 @@ class Appending(NamedTuple):
     hour: int
     size: int  # its requests or calls
     durable: Future[None] | None = None  # told once it is on the disk, or else of the OSError
-
-
-def append(descriptor: int, data: bytes) -> None:
-    """Write all of the data in one call, or raise an OSError."""
-    if os.write(descriptor, data) < len(data):
-        raise OSError("the disk is full")
+    left_queue: Callable[[], None] | None = None  # called once it is written, or lost
 
 
 class Journal:
@@ -42,18 +33,25 @@ class Journal:
     Args:
         folder: The log.
         lost: Is told how many requests or calls were not written, or 0 when writing works again.
+        exchange: Trades records with other machines. It is called before durable records are
+            written and after, so that all machines order what one acknowledged before what
+            another was sent later.
         queue_bytes: How much may wait for the disk.
     """
 
     def __init__(
-        self, folder: Path, *, lost: Callable[[int], None], queue_bytes: int = QUEUE_BYTES
+        self,
+        folder: Path,
+        *,
+        lost: Callable[[int], None],
+        exchange: Callable[[], None] = lambda: None,
+        queue_bytes: int = QUEUE_BYTES,
     ) -> None:
         self._folder, self._lost, self._room = folder, lost, queue_bytes
         self._waiting: list[Appending] = []
         self._changed = threading.Condition()
         self._closed = False
-        self._file: int | None = None
-        self._hour = 0
+        self._appender, self._exchange = Appender(folder), exchange
         self._told: float | None = None  # when the present fault was last reported
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
         self._thread.start()
@@ -74,7 +72,7 @@ class Journal:
             self._closed = True
             self._changed.notify()
         self._thread.join()
-        self._leave_file()
+        self._appender.close()
 
     def _run(self) -> None:
         while True:
@@ -89,36 +87,19 @@ class Journal:
                 self._room += sum(len(each.record) for each in batch)
 
     def _write(self, hour: int, batch: list[Appending]) -> None:
+        if durable := any(each.durable for each in batch):
+            self._exchange()
         try:
-            file = self._file_for(hour)
-            # A reader finds its way past a record that was cut short, so the file can go on.
-            append(file, b"".join([each.record for each in batch]))
-            if any(each.durable for each in batch):
-                os.fsync(file)
+            self._appender.append(b"".join([each.record for each in batch]), hour, durable=durable)
         except OSError as error:
             self._fail(batch, error)
             return
+        self._exchange()
         if self._told is not None:
             self._told = None
             self._lost(0)
             logger.warning("Logging to %s works again.", self._folder)
-        for each in batch:
-            if each.durable and each.durable.set_running_or_notify_cancel():
-                each.durable.set_result(None)
-
-    def _file_for(self, hour: int) -> int:
-        if self._file is None or hour != self._hour or not os.fstat(self._file).st_nlink:
-            self._leave_file()
-            _, self._file = create_segment(self._folder, hour, secrets.token_hex(10) + OF_WORKER)
-            self._hour = hour
-        return self._file
-
-    def _leave_file(self) -> None:
-        if self._file is not None:
-            with suppress(OSError):
-                os.fsync(self._file)  # durable feedback in the next file may need its requests
-            os.close(self._file)
-        self._file = None
+        _settle(batch, None)
 
     def _fail(self, batch: list[Appending], error: OSError) -> None:
         self._lost(sum(each.size for each in batch))
@@ -127,10 +108,20 @@ class Journal:
             self._told = now
             logger.error(
                 "Cannot log to %s: %s. Ranking goes on, but these requests will teach nothing, and "
-                "feedback is refused. Logging resumes by itself once the folder can be written.",
+                "feedback and events are refused. Logging resumes by itself once the folder can "
+                "be written.",
                 self._folder,
                 error.strerror or error,
             )
-        for each in batch:
-            if each.durable and each.durable.set_running_or_notify_cancel():
+        _settle(batch, error)
+
+
+def _settle(batch: list[Appending], error: OSError | None) -> None:
+    for each in batch:
+        if each.left_queue:
+            each.left_queue()
+        if each.durable and each.durable.set_running_or_notify_cancel():
+            if error:
                 each.durable.set_exception(error)
+            else:
+                each.durable.set_result(None)

@@ -5,7 +5,7 @@ in the next. A column keeps each value as it was sent, and gets a type only when
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress
 from typing import Any, Self
@@ -69,6 +69,28 @@ class JsonColumns(Struct, array_like=True):
                     columns[name] = _column(given, [values[row] for row in given], size)
         return cls(size, columns)
 
+    def lists(self, names: Collection[str]) -> dict[str, list[Any]]:
+        """Those of the named fields that any row has, with UNSET for the rows that lack one."""
+        lists = {}
+        for name in filter(self.columns.__contains__, names):
+            rows, values = self.columns[name]
+            lists[name] = decoded = unpacked([values])
+            if rows:
+                lists[name] = padded = [UNSET] * self.size
+                for row, value in zip(np.frombuffer(rows, _ROW).tolist(), decoded, strict=True):
+                    padded[row] = value
+        return lists
+
+    def mappings(self, names: Collection[str]) -> list[dict[str, Any]]:
+        """A dict for each row, with those of the named fields that it has."""
+        lists = self.lists(names)
+        return [row_of(lists, row) for row in range(self.size)]
+
+
+def row_of(lists: Mapping[str, Sequence[Any]], row: int) -> dict[str, Any]:
+    """The fields that one row has, of those that `JsonColumns.lists` gave."""
+    return {name: value for name, values in lists.items() if (value := values[row]) is not UNSET}
+
 
 def _column(rows: Sequence[int], values: Sequence[Any], size: int) -> tuple[bytes, bytes]:
     return b"" if len(rows) == size else np.array(rows, _ROW).tobytes(), packed(values)
@@ -80,11 +102,23 @@ class JsonField:
 
     values: list[Any]
     index: Array  # of each row's value, or NO_ROW where the row leaves the field out
+    dense: bool = False  # each row has the value of its own number
 
     @classmethod
     def of(cls, values: list[Any]) -> Self:
         """A value for each row."""
-        return cls(values, np.arange(len(values)))
+        return cls(values, np.arange(len(values)), dense=True)
+
+    @classmethod
+    def in_mappings(cls, rows: Sequence[Mapping[str, Any]], name: str) -> Self:
+        """One field of some dicts."""
+        values = [row[name] for row in rows if name in row]
+        if len(values) == len(rows):
+            return cls.of(values)
+        index = np.full(len(rows), NO_ROW)
+        if values:
+            index[[name in row for row in rows]] = np.arange(len(values))
+        return cls(values, index)
 
     @property
     def given(self) -> Array:
@@ -110,6 +144,8 @@ class JsonField:
 
     def compacted(self) -> JsonField:
         """The same, without the values that no row has."""
+        if self.dense or not self.values:
+            return self
         used = np.zeros(len(self.values) + 1, bool)
         used[self.index] = True
         if used[:-1].all():
@@ -124,7 +160,7 @@ class JsonField:
             numbers = np.fromiter(field.values, np.float64, len(field.values))
         except TypeError, ValueError, OverflowError:
             numbers = np.fromiter(map(_number, field.values), np.float64, len(field.values))
-        return np.append(numbers, np.nan)[field.index]
+        return numbers if field.dense else np.append(numbers, np.nan)[field.index]
 
     def texts(self) -> pl.Series:
         """Each row's value as text, with a list as its JSON."""
@@ -163,6 +199,10 @@ class JsonTable:
             values = unpacked([column[1] for _, column in runs])
             self._decoded[name] = JsonField(values, index)
         return self._decoded[name]
+
+    def reader(self, rows: Array) -> Callable[[str], JsonField]:
+        """What gives any field of some rows, by its name."""
+        return lambda name: self[name].take(rows)
 
     def filled(self) -> Array:
         """Which rows have any field."""

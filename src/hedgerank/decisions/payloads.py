@@ -14,6 +14,8 @@ from hedgerank.decisions.json_columns import JsonColumns
 
 # What was decided about each logged candidate. `index` is its place in the request.
 CHOICES = ("index", "score", "returned_at", "position_chance", "propensity", "withheld", "sampled")
+# An item that was returned high enough to be seen: its request's number, and two keys.
+FIRST_PLACE = np.dtype([("request", "<i4"), ("viewer", "<u8"), ("item", "<u8")])
 
 
 class NumberColumns(Struct, array_like=True):
@@ -27,6 +29,10 @@ class NumberColumns(Struct, array_like=True):
     def of(cls, columns: Mapping[str, Array], dtype: str) -> Self:
         """From equally long columns."""
         return cls(list(columns), dtype, np.array([*columns.values()], dtype).T.tobytes())
+
+    def column(self, name: str) -> Array:
+        """One of them."""
+        return np.frombuffer(self.data, self.dtype)[self.names.index(name) :: len(self.names)]
 
 
 def stacked_numbers(parts: Sequence[NumberColumns], sizes: Sequence[int]) -> Columns:
@@ -64,6 +70,7 @@ class DecisionBatch(Struct, array_like=True, kw_only=True):
     choices: NumberColumns
     signals: NumberColumns
     numbers: NumberColumns  # numbers and times that describe the user or item, given or looked up
+    first_places: bytes = b""  # as `FIRST_PLACE`, if a policy counts pending impressions
 
     @property
     def size(self) -> int:

@@ -46,7 +46,7 @@ def remove_learned(log: Place, before_hour: int, models: Sequence[Bookmarks]) ->
 
 def _unlearned_keys(segment: Segment, models: Sequence[Bookmarks]) -> np.ndarray:
     index = segment.index(min(model.learned_up_to(segment.key) for model in models))
-    return index.stamps_in(index.records["kind"] != RecordKind.OUTCOMES)["key"]
+    return index.stamps["key"]
 
 
 def _request_keys(segment: Segment) -> np.ndarray:

@@ -13,9 +13,11 @@ from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
 from hedgerank.decisions.bookmarks import Bookmarks
+from hedgerank.decisions.event_rows import event_rows
 from hedgerank.decisions.joined_rows import JoinedRows
 from hedgerank.decisions.joining import LogJoin
 from hedgerank.decisions.segments import Place, is_decision_log
+from hedgerank.decisions.sent_fields import SentFields
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import RowSource, TableRows, open_log, open_rows
 from hedgerank.io.sources import listed
@@ -52,18 +54,19 @@ class ServedRows:
     def logged(self, parser: Parser) -> Iterator[LoggedRows]:
         """What was seen, flipped or corrected, and then the events."""
         found = False
-        for rows in self._logged(parser):
+        for rows in filter(len, self._logged(parser)):
             found, self.progress = True, self._join.progress
             if rows.time is not None:
                 self._newest = max(self._newest or 0, int(rows.time.max()))
             yield rows
         if self._required and not found:
-            cause = "The decision log has no new request with feedback whose waiting time is over."
+            cause = "The decision log has no new event, and no new request with feedback whose "
+            cause += "waiting time is over."
             raise DataError(" ".join([cause, *self.notes()]))
 
     def candidates(self, parser: Parser) -> Iterator[Rows]:
         """The uniform sample of the candidates of each request that is newly answered."""
-        for joined in self._join.chunks(feedback=False):
+        for joined in () if parser.config.log.of_events else self._join.chunks(feedback=False):
             was_answered = joined.requests["was_answered"].gather(joined.candidates["request"])
             if len(which := np.flatnonzero(joined.candidates["sampled"] & ~was_answered)):
                 self.progress = self._join.progress
@@ -91,7 +94,8 @@ class ServedRows:
 
     def _logged(self, parser: Parser) -> Iterator[LoggedRows]:
         self._known, self._invalid, self._corrected = Counter(), Counter(), 0
-        for joined in self._join.chunks():
+        # To a model of events, an item that was seen is no event.
+        for joined in () if parser.config.log.of_events else self._join.chunks():
             reader = JoinedRows(parser, joined)
             yield from reader.news()
             self._known.update(reader.known)
@@ -99,6 +103,8 @@ class ServedRows:
             for rows in reader.corrections(self._join.newest) if self._corrections else ():
                 self._corrected += len(rows)
                 yield rows
+        for table, slots, times in self._join.events():
+            yield event_rows(SentFields(parser, len(slots), table.reader(slots)), times)
 
 
 class OpenedLogs:

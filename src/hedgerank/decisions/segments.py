@@ -27,8 +27,7 @@ from hedgerank.decisions.framing import (
 MARKER = "decisions.json"
 IN_MODEL = "decisions"  # the log's usual place, inside the model folder
 SUFFIX = ".decisions"  # of every file; one of format 1 has no other
-OF_WORKER = f".2{SUFFIX}"  # requests and feedback, appended by one worker
-OF_EVENTS = f".events{SUFFIX}"  # events, appended by all workers in turn
+FORMAT_2_SUFFIX = f".2{SUFFIX}"
 
 _HOUR_NAME = "%Y-%m-%dT%H"
 _RECORD = np.dtype([(name, np.int64) for name in ("start", "end", "kind", "wait", "limit", "size")])
@@ -71,7 +70,7 @@ class SegmentIndex:
 
 @dataclass(frozen=True)
 class Segment:
-    """One file. Its name is random, so it stays itself when a log is moved or merged."""
+    """One file. Its name is partly random, so it stays itself when a log is moved or merged."""
 
     path: Path
     hour: int
@@ -95,7 +94,13 @@ class Segment:
     @cached_property
     def format_1(self) -> bool:
         """Whether it was written in format 1."""
-        return not self.path.name.endswith((OF_WORKER, OF_EVENTS))
+        return not self.path.name.endswith(FORMAT_2_SUFFIX)
+
+    @cached_property
+    def turn(self) -> int:
+        """Its number in the order in which its log's files were begun; 0 in format 1."""
+        number = self.path.name.partition("-")[0]
+        return int(number) if number.isdecimal() else 0
 
     def size(self) -> int:
         """Its length in bytes, which is 0 once it has been removed."""
@@ -155,3 +160,9 @@ def segments_of(folders: Sequence[Place]) -> list[Segment]:
         found += map(Segment.at, Path(folder).expanduser().glob(f"*/*{SUFFIX}"))
     longest = {each.key: each for each in sorted(found, key=Segment.size)}
     return sorted(longest.values(), key=lambda each: (each.hour, each.path.name))
+
+
+def segments_in_turn(log: Path) -> list[Segment]:
+    """The files of format 2 in one folder, in the order in which they were written."""
+    paths = log.glob(f"????-??-??T??/*{FORMAT_2_SUFFIX}")
+    return sorted(map(Segment.at, paths), key=lambda each: (each.turn, each.path.name))

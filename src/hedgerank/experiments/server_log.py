@@ -12,13 +12,13 @@ from hedgerank.decisions.joining import LogJoin
 from hedgerank.decisions.json_columns import JsonField
 from hedgerank.decisions.table import DecisionTable
 from hedgerank.io.options import ReadOptions
-from hedgerank.io.readers import Part
+from hedgerank.io.readers import Part, Reader
 from hedgerank.io.sources import Source
 
 _EXACT = 2.0**53  # a larger number may be an id, whose last digits a float would lose
 
 
-class ServerLog:
+class ServerLog(Reader):
     """A row for each item that was seen, and one for each request of which nothing was.
 
     Where nothing was seen, every outcome is 0: leaving those users out would bias a test.

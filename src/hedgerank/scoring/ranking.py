@@ -48,6 +48,7 @@ class Decider:
 
     Attributes:
         fields: What the policy reads from candidates besides their features.
+        counts_pending: Whether the policy reads `Scorer.pending`.
         field_names: Every field that is read from a request.
         counts_pending: Whether the policy reads `scorer.pending`.
     """

@@ -10,7 +10,7 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array, Columns, concat, count, fingerprints, take
 from hedgerank.core.batches import Batch
 from hedgerank.core.errors import ConfigError, RefusedError
-from hedgerank.core.keys import MISSING, uniform
+from hedgerank.core.keys import uniform
 from hedgerank.core.links import from_link, information
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.encoder import Encoder
@@ -141,9 +141,7 @@ class Scorer:
         log, labelled = self.config.log, np.zeros(len(rows), bool)
         for labels in rows.labels.values():
             labelled |= ~np.isnan(labels)
-        items, users = rows.features[str(log.item)], rows.requests(log.user)
-        if log.user:
-            users = np.where(rows.features[log.user] == MISSING, users, rows.features[log.user])
+        items, users = rows.features[str(log.item)], rows.viewers(log.user)
         shown, times = np.flatnonzero(rows.impression & ~labelled), None
         if rows.time is not None:
             shown = shown[np.argsort(rows.time[shown], kind="stable")]

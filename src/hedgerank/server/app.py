@@ -1,11 +1,12 @@
 """The routes of one worker."""
 
+import asyncio
 import logging
 import os
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 
 import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -23,12 +24,15 @@ from hedgerank.server.endpoints import GuardedEndpoint, Handler, json_response, 
 from hedgerank.server.metrics import Metrics
 from hedgerank.server.openapi import document
 from hedgerank.server.options import Options
-from hedgerank.server.protocol import Receipt
+from hedgerank.server.outcome_protocol import EventsReceipt, Receipt
 from hedgerank.server.rank_call import RankCall
 from hedgerank.server.recent import RecentRequests
 from hedgerank.server.recorder import Recorder
+from hedgerank.server.redis_relay import RedisRelay
 from hedgerank.server.scoring_queue import ScoringQueue
 from hedgerank.server.watcher import Watcher
+
+_FOLLOW_SECONDS = 0.1
 
 logger = logging.getLogger("hedgerank")
 
@@ -39,8 +43,20 @@ class Worker:
     def __init__(self, options: Options) -> None:
         self._options, self._metrics = options, Metrics(options.shared)
         log, metrics = options.log, self._metrics
-        self.watcher = Watcher(options.model, options.policy, options.settings, metrics.loaded)
-        self._journal = Journal(log, lost=metrics.lost) if log else None
+        self.watcher = Watcher(options, metrics.loaded)
+        self._relay = self._journal = None
+        if log and options.events:
+            self._relay = RedisRelay(
+                options.events,
+                log,
+                clock=options.clock,
+                minutes=lambda: self.watcher.deployment.serving.stream_minutes,
+                down=metrics.get("redis_down").set,
+            )
+            self._relay.exchange()
+        if log:
+            exchange = self._relay.exchange if self._relay else lambda: None
+            self._journal = Journal(log, lost=metrics.lost, exchange=exchange)
         self._rng = np.random.default_rng() if log else None
         self._recent = RecentRequests(options.shared)
         self._recorder = Recorder(self._journal, metrics, self._recent)
@@ -48,11 +64,12 @@ class Worker:
         self._housekeeper = (
             housekeeping.Housekeeper(log, options.model, metrics, options.clock) if log else None
         )
-        self._stopped = threading.Event()
+        self._stopped, self._follow_failed = threading.Event(), False
         self.app = Starlette(
             routes=[
                 self._route("POST", "/rank", self._rank),
                 self._route("POST", "/feedback", self._feedback),
+                self._route("POST", "/events", self._events),
                 self._route("GET", "/metrics", self._scrape),
                 self._route("GET", "/openapi.json", self._describe),
                 Route("/healthz", self._alive),
@@ -74,11 +91,17 @@ class Worker:
         self._repeat("tidy the log", self.tidy, housekeeping.EVERY_SECONDS, first=seconds)
         if self._options.supervisor:
             self._repeat("look for the parent process", self._stop_if_orphaned, 0.5)
+        if self._relay:
+            self._relay.start()
+        following = asyncio.create_task(self._follow_while_idle())
         yield
+        following.cancel()
         self._stopped.set()
         self._recorder.flush_answers()
         if self._journal:
             self._journal.close()
+        if self._relay:
+            self._relay.close()
 
     def _repeat(
         self, what: str, task: Callable[[], None], seconds: float, first: float | None = None
@@ -95,6 +118,23 @@ class Worker:
                     logger.exception("Cannot %s. Serving goes on.", what)
 
         threading.Thread(target=run, name=what, daemon=True).start()
+
+    async def _follow_while_idle(self) -> None:
+        """Otherwise the first request after a pause would pay for all that happened in it."""
+        while True:
+            self._follow(self.watcher.deployment)
+            await asyncio.sleep(_FOLLOW_SECONDS)
+
+    def _follow(self, deployment: Deployment) -> None:
+        """Let all that any worker has acknowledged count."""
+        try:
+            if deployment.follower:
+                deployment.follower.catch_up()
+        except Exception:  # ranking matters more than the freshness of its state
+            self._metrics.get("follow_errors").inc()
+            if not self._follow_failed:
+                logger.exception("Cannot follow the log. Ranking goes on without those events.")
+            self._follow_failed = True
 
     def _stop_if_orphaned(self) -> None:
         """A supervisor that was killed cannot stop its workers, which would keep the port."""
@@ -123,22 +163,37 @@ class Worker:
         return json_response(deployment.reply(call))
 
     def _decide(self, deployment: Deployment, calls: Sequence[RankCall]) -> None:
+        self._follow(deployment)
         deployment.decide(calls, self._rng)
 
     async def _feedback(self, request: Request) -> Response:
         deployment, body = await self._read(request)
-        key = key_of(str(name := deployment.protocol.feedback_id(body)))
+        key = key_of(str(name := deployment.outcomes.feedback_id(body)))
+        with self._logging("feedback"):
+            await self._recorder.feedback(deployment, self._now(), key, body)
+        self._metrics.get("feedback", "known" if key in self._recent else "unknown").inc()
+        return json_response(Receipt(name))
+
+    async def _events(self, request: Request) -> Response:
+        deployment, body = await self._read(request)
+        keys, rows = deployment.outcomes.events(body)
+        with self._logging("events"):
+            if rows:
+                await self._recorder.events(deployment, self._now(), keys, rows)
+        self._metrics.get("events").inc(len(rows))
+        return json_response(EventsReceipt(len(rows)))
+
+    @contextmanager
+    def _logging(self, what: str) -> Iterator[None]:
+        """Refuse what cannot be logged. Following it at once makes a flood wait for its cost."""
         if not self._journal:
             raise HTTPException(409, "This server keeps no log. Start it without --no-log.")
         try:
-            await self._recorder.feedback(deployment, key, self._now(), body)
+            yield
         except OSError as error:
-            cause = (
-                f"The feedback cannot be logged: {error.strerror or error}. Send it again later."
-            )
+            cause = f"The {what} cannot be logged: {error.strerror or error}. Try again later."
             raise HTTPException(503, cause, {"Retry-After": "60"}) from None
-        self._metrics.get("feedback", "known" if key in self._recent else "unknown").inc()
-        return json_response(Receipt(name))
+        self._follow(self.watcher.deployment)
 
     async def _scrape(self, _: Request) -> Response:
         self._recorder.flush_answers()

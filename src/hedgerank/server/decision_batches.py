@@ -5,13 +5,17 @@ from itertools import chain, compress
 
 import numpy as np
 
+from hedgerank.config.sections import Log
 from hedgerank.core.arrays import Array, Columns
+from hedgerank.core.rows import Rows
+from hedgerank.decisions.framing import key_of
 from hedgerank.decisions.json_columns import JsonColumns, packed
-from hedgerank.decisions.payloads import CHOICES, DecisionBatch, NumberColumns
+from hedgerank.decisions.payloads import CHOICES, FIRST_PLACE, DecisionBatch, NumberColumns
 from hedgerank.features.parsing import Parser
 from hedgerank.scoring.ranking import Answer
 from hedgerank.server.deployment import Deployment
 from hedgerank.server.rank_call import RankCall
+from hedgerank.state.pending import PendingImpressions
 
 
 def decision_batch(
@@ -20,7 +24,7 @@ def decision_batch(
     """The calls, with the candidates that were returned, took part in the flips, or are sampled."""
     parser, serving = deployment.scorer.encoder.parser, deployment.serving
     log, answers = parser.config.log, [call.answer for call in calls if call.answer]
-    sizes = np.array([len(call.body.candidates) for call in calls])
+    sizes = np.array([len(call.candidates) for call in calls])
     choices, signals, numbers = dict.fromkeys(CHOICES, np.zeros(0)), Columns(), Columns()
     if answers:
         choices = _choices([call for call in calls if call.answer], serving.shuffle)
@@ -32,7 +36,7 @@ def decision_batch(
     def picked(columns: Columns, dtype: str) -> NumberColumns:
         return NumberColumns.of({name: each[logged] for name, each in columns.items()}, dtype)
 
-    candidates = [*compress(chain.from_iterable(call.body.candidates for call in calls), mask)]
+    candidates = [*compress(chain.from_iterable(call.candidates for call in calls), mask)]
     contexts = [
         call.context | {log.user: call.user} if log.user else call.context for call in calls
     ]
@@ -52,6 +56,34 @@ def decision_batch(
         choices=picked(choices, "<f8"),
         signals=picked(signals, "<f4"),
         numbers=picked(numbers, "<f8"),
+        first_places=_first_places(log, calls, choices) if deployment.counts_pending else b"",
+    )
+
+
+def _first_places(log: Log, calls: Sequence[RankCall], choices: Columns) -> bytes:
+    answered = [(n, call, call.answer) for n, call in enumerate(calls) if call.answer]
+    if not answered:
+        return b""
+    features = [answer.scored.rows.features for _, _, answer in answered]
+    sizes = [len(answer.items) for _, _, answer in answered]
+    users = {log.user: np.array([each[log.user][0] for each in features])} if log.user else {}
+    ids = np.array([key_of(str(call.id)) for _, call, _ in answered]).view(np.uint64)
+    viewers = Rows(features=users, request_id=ids).viewers(log.user)
+    rows = np.flatnonzero(choices["returned_at"] < PendingImpressions.PLACES)
+    owners, places = np.arange(len(sizes)).repeat(sizes)[rows], np.empty(len(rows), FIRST_PLACE)
+    places["request"], places["viewer"] = (
+        np.array([n for n, *_ in answered])[owners],
+        viewers[owners],
+    )
+    places["item"] = _end_to_end([each[str(log.item)] for each in features], sizes)[rows]
+    return places.tobytes()
+
+
+def _end_to_end(columns: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """The columns of several requests, of which some may have one value for all candidates."""
+    pairs = zip(columns, sizes, strict=True)
+    return np.concatenate(
+        [each if len(each) == size else each.repeat(size) for each, size in pairs]
     )
 
 
@@ -104,9 +136,8 @@ def _served_numbers(parser: Parser, answers: Sequence[Answer]) -> Columns:
     sizes, numbers = [len(answer.items) for answer in answers], {}
     for name, kind in parser.types.items():
         if kind in ("number", "time") and name in parser.described:
-            columns = zip([a.scored.rows.features[name] for a in answers], sizes, strict=True)
-            full = [each if len(each) == size else each.repeat(size) for each, size in columns]
-            numbers[parser.column(name)] = np.concatenate(full)
+            columns = [answer.scored.rows.features[name] for answer in answers]
+            numbers[parser.column(name)] = _end_to_end(columns, sizes)
     return numbers
 
 

@@ -14,10 +14,12 @@ import numpy as np
 from hedgerank.config.serving import Arm, Serving
 from hedgerank.core.errors import ConfigError, DataError, HedgerankError, ModelError
 from hedgerank.core.keys import plain_text
+from hedgerank.decisions.follower import LogFollower
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.withholding import Flips
 from hedgerank.scoring.ranking import Decider, score_together
 from hedgerank.scoring.scorer import Scorer
+from hedgerank.server.outcome_protocol import OutcomeProtocol
 from hedgerank.server.protocol import Protocol, RankAnswer
 from hedgerank.server.rank_call import RankCall
 
@@ -31,10 +33,17 @@ class Deployment:
         scorer: The model.
         settings: May have "policy" and "serving", each in place of the model's own.
         where: How to refer to the settings in a message.
+        follower: Keeps the scorer's state up with the log, if there is one.
     """
 
-    def __init__(self, scorer: Scorer, settings: Mapping[str, Any], where: str = "policy") -> None:
-        config = scorer.config
+    def __init__(
+        self,
+        scorer: Scorer,
+        settings: Mapping[str, Any],
+        where: str = "policy",
+        follower: LogFollower | None = None,
+    ) -> None:
+        config, self.follower = scorer.config, follower
         self.scorer, self.settings, self.version = scorer, settings, scorer.snapshot.version
         policy = Policy.parse(settings["policy"], where) if "policy" in settings else config.policy
         serving = config.serving
@@ -55,8 +64,10 @@ class Deployment:
                 raise ConfigError(
                     f'arm "{name}": {error}' if serving.arms else str(error)
                 ) from None
+        self.counts_pending = any(each.counts_pending for each in self._deciders.values())
         read = [name for decider in self._deciders.values() for name in decider.field_names.names]
         self.protocol = Protocol(scorer.encoder.parser, self.serving, read)
+        self.outcomes = OutcomeProtocol(scorer.encoder.parser, self.serving)
 
     def arm_of(self, user: Any, request: str | int = "") -> str:
         """The arm of a user, or else of a request: the same in every process, version and run."""
@@ -75,7 +86,15 @@ class Deployment:
         if user is None:
             user = context.get(self.scorer.config.log.user)
         arm = self.arm_of(user, name)
-        call = RankCall(body=body, id=name, user=user, context=context, arm=arm, time=time)
+        call = RankCall(
+            body=body,
+            id=name,
+            user=user,
+            context=context,
+            arm=arm,
+            time=time,
+            candidates=body.candidates,
+        )
         if body.candidates:
             clock = time // 1000 if self.scorer.config.live else None
             candidates = self.protocol.columns_of(body.candidates)

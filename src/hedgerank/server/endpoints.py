@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from hedgerank.core.errors import DataError
+from hedgerank.server.json_types import Problem
 from hedgerank.server.metrics import Metrics
-from hedgerank.server.protocol import Problem
 
 Handler = Callable[[Request], Awaitable[Response]]
 

@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from hedgerank.server.deployment import Deployment
-from hedgerank.server.protocol import Problem, RankAnswer, Receipt
+from hedgerank.server.json_types import Problem
+from hedgerank.server.outcome_protocol import EventsReceipt, Receipt
+from hedgerank.server.protocol import RankAnswer
 
 _REFUSALS = {
     "400": "The body is malformed, mistyped, or lacks a feature. The error names the field.",
@@ -17,11 +19,13 @@ _REFUSALS = {
 
 def document(deployment: Deployment, *, secured: bool) -> dict[str, Any]:
     """The API as it is for this model: its features, labels and limits."""
-    protocol = deployment.protocol
-    types = [protocol.rank_type, RankAnswer, protocol.feedback_type, Receipt, Problem]
-    (rank, ranked, feedback, receipt, problem), schemas = msgspec.json.schema_components(
+    protocol, outcomes = deployment.protocol, deployment.outcomes
+    types = [protocol.rank_type, RankAnswer, Problem]
+    types += [outcomes.feedback_type, Receipt, outcomes.events_type, EventsReceipt]
+    references, schemas = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
+    rank, ranked, problem, feedback, receipt, events, counted = references
 
     def operation(
         name: str, summary: str, answer: Any, refusals: dict[str, str], *, public: bool = False
@@ -60,6 +64,13 @@ def document(deployment: Deployment, *, secured: bool) -> dict[str, Any]:
                 "feedback",
                 "Report what the user saw of an answer, and what came of it",
                 _json(receipt),
+                _REFUSALS | unlogged,
+            ),
+            "/events": post(
+                events,
+                "events",
+                "Report what users did elsewhere, as rows of the log",
+                _json(counted),
                 _REFUSALS | unlogged,
             ),
             "/healthz": {"get": operation("live", "Liveness", anything, {}, public=True)},

@@ -16,6 +16,7 @@ class Options:
     settings: Mapping[str, Any] = field(default_factory=dict)  # what `policy` held at the start
     log: Path | None = None
     token: str | None = field(default=None, repr=False)
+    events: str | None = field(default=None, repr=False)  # a URL, which may hold a password
     shared: Path | None = None  # the folder through which several workers share their counts
     supervisor: int | None = None  # the id of the process that started several workers
     clock: Callable[[], float] = time.time

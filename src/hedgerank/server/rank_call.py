@@ -1,5 +1,6 @@
 """One call to /rank, as it passes from the parser through the model to the log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class RankCall:
     context: dict[str, Any]
     arm: str
     time: int  # in microseconds since 1970
+    candidates: Sequence[Any]  # ids, or structs as `Protocol.rank_request` gives them
     request: Request | None = None
     answer: Answer | None = None
     unshuffled: Array | None = None  # the policy's own order, if the answer's is a random one

@@ -1,15 +1,27 @@
-"""Gathering answers and feedback into batches for the log and the metrics, between requests."""
+"""Gathering answers, feedback and events into batches for the log, between requests."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from hedgerank.config.serving import Serving
-from hedgerank.decisions.framing import DAY, HOUR, SECOND, RecordKind, framed, key_of, stamps_of
+from hedgerank.decisions.framing import (
+    DAY,
+    HOUR,
+    SECOND,
+    RecordKind,
+    Terms,
+    framed,
+    key_of,
+    stamps_of,
+)
 from hedgerank.decisions.journal import Appending, Journal
-from hedgerank.decisions.payloads import DecisionBatch, FeedbackBatch, encode
+from hedgerank.decisions.json_columns import JsonColumns
+from hedgerank.decisions.payloads import FeedbackBatch, encode
 from hedgerank.server.decision_batches import decision_batch
 from hedgerank.server.deployment import Deployment
 from hedgerank.server.metrics import Metrics
@@ -18,23 +30,41 @@ from hedgerank.server.recent import RecentRequests
 
 FLUSH_SECONDS = 0.02  # for so long an answer may wait to be logged
 _MOST_CANDIDATES = 4096  # in a batch, so that logging it delays no request for long
+_PATIENCE_SECONDS, _POLL_SECONDS = 0.5, 0.002  # of feedback whose request another worker still has
+_PAYLOADS: dict[RecordKind, Callable[[list[Any]], Any]] = {
+    RecordKind.FEEDBACK: FeedbackBatch.of,
+    RecordKind.EVENTS: JsonColumns.of_mappings,
+}
 
 
 @dataclass(kw_only=True)
-class _Pending:
-    """Calls that one deployment took within one hour, which become one record."""
+class _Batch:
+    """What one deployment took of one kind within one hour, which becomes one record."""
 
+    kind: RecordKind
     deployment: Deployment
     hour: int
     times: list[int] = field(default_factory=list)
     keys: list[int] = field(default_factory=list)
-    calls: list[RankCall] = field(default_factory=list)  # if they are calls to /rank
-    candidates: int = 0
-    bodies: list[bytes] = field(default_factory=list)  # if they are calls to /feedback
+    entries: list[Any] = field(
+        default_factory=list
+    )  # calls to /rank, bodies of feedback, or events
     durable: Future[None] | None = None
 
-    def takes(self, deployment: Deployment, time: int) -> bool:
-        return deployment is self.deployment and time // HOUR == self.hour
+    def takes(self, kind: RecordKind, deployment: Deployment, time: int) -> bool:
+        return kind == self.kind and deployment is self.deployment and time // HOUR == self.hour
+
+    def extend(self, time: int, keys: Sequence[int], entries: Sequence[Any]) -> None:
+        self.times += [time] * len(keys)
+        self.keys += keys
+        self.entries += entries
+
+    def record(self, payload: Any) -> bytes:
+        serving = self.deployment.serving
+        wait = round(serving.wait_minutes * 60 * SECOND)
+        limit = max(wait, round(serving.late_days * DAY))
+        terms = Terms(wait, limit, model_clock=1000 * self.deployment.scorer.newest)
+        return framed(self.kind, stamps_of(self.times, self.keys), encode(payload), terms)
 
 
 class Recorder:
@@ -48,67 +78,72 @@ class Recorder:
 
     def __init__(self, journal: Journal | None, metrics: Metrics, recent: RecentRequests) -> None:
         self._journal, self._metrics, self._recent = journal, metrics, recent
-        self._answers: _Pending | None = None
-        self._feedback: _Pending | None = None
-        self._rng = np.random.default_rng()
+        self._answers: _Batch | None = None
+        self._outcomes: _Batch | None = None
+        self._candidates, self._rng = 0, np.random.default_rng()
 
     def answered(self, deployment: Deployment, call: RankCall) -> None:
         """Note a call to /rank whose answer is about to be sent."""
-        if self._answers and not self._answers.takes(deployment, call.time):
+        kind, loop = RecordKind.DECISIONS, asyncio.get_running_loop()
+        if self._answers and not self._answers.takes(kind, deployment, call.time):
             self.flush_answers()
-        loop = asyncio.get_running_loop()
-        if not (pending := self._answers):
-            pending = self._answers = _Pending(deployment=deployment, hour=call.time // HOUR)
-            self._timer = loop.call_later(FLUSH_SECONDS, self.flush_answers)
+        if not self._answers:
+            self._answers = _Batch(kind=kind, deployment=deployment, hour=call.time // HOUR)
+            self._timer, self._candidates = loop.call_later(FLUSH_SECONDS, self.flush_answers), 0
         self._recent.add(key := key_of(str(call.id)))
-        pending.times.append(call.time)
-        pending.keys.append(key)
-        pending.calls.append(call)
-        pending.candidates += len(call.body.candidates)
-        if pending.candidates >= _MOST_CANDIDATES:
+        self._answers.extend(call.time, [key], [call])
+        self._candidates += len(call.candidates)
+        if self._candidates >= _MOST_CANDIDATES:
             loop.call_soon(self.flush_answers)
 
-    async def feedback(self, deployment: Deployment, key: int, time: int, body: bytes) -> None:
-        """Return once a call to /feedback is on the disk, or raise an OSError."""
-        if self._answers and key in self._answers.keys:  # it is of no use without its request
+    async def feedback(self, deployment: Deployment, time: int, key: int, body: bytes) -> None:
+        """Return once a call to /feedback is on the disk after its request, or raise an OSError."""
+        if self._answers and key in self._answers.keys:
             self.flush_answers()
-        if self._feedback and not self._feedback.takes(deployment, time):
-            self._flush_feedback()
-        if not (pending := self._feedback):
-            pending = _Pending(deployment=deployment, hour=time // HOUR, durable=Future())
-            self._feedback = pending
-            asyncio.get_running_loop().call_soon(self._flush_feedback)
-        pending.times.append(time)
-        pending.keys.append(key)
-        pending.bodies.append(body)
-        assert pending.durable
-        await asyncio.shield(asyncio.wrap_future(pending.durable))
+        else:
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + _PATIENCE_SECONDS
+            while self._recent.is_queued(key) and loop.time() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+        await self._durably(RecordKind.FEEDBACK, deployment, time, [key], [body])
+
+    async def events(
+        self, deployment: Deployment, time: int, keys: Sequence[int], events: Sequence[Any]
+    ) -> None:
+        """Return once some events are on the disk, or raise an OSError."""
+        await self._durably(RecordKind.EVENTS, deployment, time, keys, events)
 
     def flush_answers(self) -> None:
         """Log and count the answers that are waiting."""
-        pending, self._answers = self._answers, None
-        if pending:
+        batch, self._answers = self._answers, None
+        if batch:
             self._timer.cancel()
             if self._journal:
-                batch = decision_batch(pending.deployment, pending.calls, self._rng)
-                self._append(RecordKind.DECISIONS, pending, batch)
-            self._metrics.ranked(pending.deployment.scorer, pending.calls)
+                record = batch.record(decision_batch(batch.deployment, batch.entries, self._rng))
+                dequeue = partial(self._recent.dequeue, batch.keys)
+                self._journal.add(Appending(record, batch.hour, len(batch.keys), None, dequeue))
+            self._metrics.ranked(batch.deployment.scorer, batch.entries)
 
-    def _flush_feedback(self) -> None:
-        pending, self._feedback = self._feedback, None
-        if pending:
-            self._append(RecordKind.FEEDBACK, pending, FeedbackBatch.of(pending.bodies))
-
-    def _append(
-        self, kind: RecordKind, pending: _Pending, batch: DecisionBatch | FeedbackBatch
+    async def _durably(
+        self,
+        kind: RecordKind,
+        deployment: Deployment,
+        time: int,
+        keys: Sequence[int],
+        entries: Sequence[Any],
     ) -> None:
-        assert self._journal
-        stamps, terms = stamps_of(pending.times, pending.keys), _terms(pending.deployment.serving)
-        record = framed(kind, stamps, encode(batch), *terms)
-        self._journal.add(Appending(record, pending.hour, len(stamps), pending.durable))
+        if self._outcomes and not self._outcomes.takes(kind, deployment, time):
+            self._flush_outcomes()
+        if not (batch := self._outcomes):
+            batch = _Batch(kind=kind, deployment=deployment, hour=time // HOUR, durable=Future())
+            self._outcomes = batch
+            asyncio.get_running_loop().call_soon(self._flush_outcomes)
+        batch.extend(time, keys, entries)
+        assert batch.durable
+        await asyncio.shield(asyncio.wrap_future(batch.durable))
 
-
-def _terms(serving: Serving) -> tuple[int, int]:
-    """How long a request waits to be learned, and how long its feedback counts."""
-    wait = round(serving.wait_minutes * 60 * SECOND)
-    return wait, max(wait, round(serving.late_days * DAY))
+    def _flush_outcomes(self) -> None:
+        batch, self._outcomes = self._outcomes, None
+        if batch and self._journal:
+            record = batch.record(_PAYLOADS[batch.kind](batch.entries))
+            self._journal.add(Appending(record, batch.hour, len(batch.keys), batch.durable))

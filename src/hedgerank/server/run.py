@@ -27,6 +27,7 @@ from hedgerank.server.app import Worker
 from hedgerank.server.connections import LimitedConnection, allow_more_files
 from hedgerank.server.deployment import Deployment
 from hedgerank.server.options import Options
+from hedgerank.server.redis_relay import connect
 from hedgerank.server.watcher import read_policy_file
 
 _MEMORY = Path("/dev/shm")  # where a full disk cannot break a memory-mapped counter
@@ -51,6 +52,7 @@ def serve(
     policy: Place | None = None,
     log: Place | bool = True,
     token: str | None = None,
+    events: str | None = None,
     clock: Callable[[], float] = time.time,
     poll_seconds: float = 0.5,
 ) -> None:
@@ -64,11 +66,16 @@ def serve(
         policy: A TOML file with [policy], [serving] or both, which is watched for changes.
         log: The decision log's folder; True for the usual one, False for none.
         token: The bearer token that clients must send.
+        events: The URL of a Redis server, through which machines share events and feedback.
         clock: Gives the epoch seconds that the log records, for simulations. With several workers
             it must be importable.
         poll_seconds: How often to look for a new model or policy.
     """
     _check(host, port, workers, token)
+    if events is not None:
+        if not log:
+            raise ConfigError("--events shares what is logged, so it cannot go with --no-log.")
+        connect(events)
     folder, file = Path(model).expanduser(), Path(policy) if policy else None
     settings = read_policy_file(file)
     snapshot = Folder(folder).load()
@@ -85,6 +92,7 @@ def serve(
         settings=settings,
         log=logged,
         token=token,
+        events=events,
         clock=clock,
         poll_seconds=poll_seconds,
     )

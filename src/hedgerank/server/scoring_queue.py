@@ -26,7 +26,7 @@ class ScoringQueue:
         """Return once the call has its answer, or raise its error."""
         loop = asyncio.get_running_loop()
         self._waiting.append((deployment, call, done := loop.create_future()))
-        self._candidates += len(call.body.candidates)
+        self._candidates += len(call.candidates)
         if self._candidates >= _FULL:
             self._run()
         elif len(self._waiting) == 1:

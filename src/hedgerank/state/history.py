@@ -145,7 +145,8 @@ class History:
             users, items = outcomes.keys[:, 0], outcomes.keys[:, 1]
             self.interactions.add(users, items, outcomes.seen, outcomes.labels)
             self._floods = self._floods or FloodGuard()
-            watched = outcomes.counted & (outcomes.time != 0)
+            moves = outcomes.counted | ~np.isnan(outcomes.labels).all(axis=1)  # or is a correction
+            watched = moves & (outcomes.time != 0)
             excess = self._floods.excess(users * watched, items, outcomes.time)
         self._run(rows, schedule, outcomes, excess, readings)
 

@@ -14,8 +14,9 @@ from hedgerank.core.keys import mix
 from hedgerank.core.rows import LoggedRows
 from hedgerank.decisions.bookmarks import Bookmarks
 from hedgerank.decisions.joined import Joined
-from hedgerank.decisions.joined_rows import JoinedRows, inputs_of
+from hedgerank.decisions.joined_rows import JoinedRows
 from hedgerank.decisions.joining import LogJoin
+from hedgerank.decisions.sent_fields import inputs_of
 from hedgerank.decisions.table import MOST_FIELDS
 from hedgerank.evaluation.policies.logged import LoggedCandidates, LoggedRequests
 from hedgerank.evaluation.policies.plan import Plan
