@@ -114,6 +114,7 @@ class Model:
         self.learned = learned  # what the last `fit` or `update` in this process did
         self.evaluation = evaluation  # on the holdout of a `fit` in this process
         self._saved: dict[Path, str] = {}  # the version that each folder had from, or gave, it
+        self._last_decider: tuple[str, Decider] | None = None  # compiling a policy takes a while
 
     def __repr__(self) -> str:
         return f"<hedgerank.Model {self.version}: {', '.join(self.scorer.columns)}>"
@@ -270,7 +271,11 @@ class Model:
     def decider(self, policy: Settings | Policy | None = None) -> Decider:
         """This version of the model with a policy: its own, or another that is checked here."""
         chosen = policy if policy is None or isinstance(policy, Policy) else Policy.read(policy)
-        return Decider(self.scorer, chosen)
+        text = chosen.model_dump_json() if chosen else ""
+        last_text, decider = self._last_decider or (None, None)
+        if decider is None or last_text != text or decider.scorer is not self.scorer:
+            self._last_decider = text, (decider := Decider(self.scorer, chosen))
+        return decider
 
     def evaluate(
         self,

@@ -109,6 +109,12 @@ def test_a_list_in_the_context_can_block_authors(base_model):
         dropped(base_model, "author = blocked", context=context | {"blocked": ["a"] * 257})
 
 
+def test_a_text_in_the_context_can_be_searched_for_unless_it_is_too_long(shop):
+    assert dropped(shop, "STRPOS(brand, query) > 0", context={"tab": 0, "query": "olt"}) == [2, 4]
+    with pytest.raises(DataError, match=r'"query".*at most 4,096 characters'):
+        dropped(shop, "STRPOS(brand, query) > 0", context={"tab": 0, "query": "x" * 4097})
+
+
 def test_a_lacking_field_is_an_error_that_names_it(base_model, today):
     with pytest.raises(DataError, match='The request has no "stock"'):
         dropped(base_model, "stock = 0")
@@ -139,6 +145,7 @@ def test_files_are_ranked_by_the_same_rules(shop, tmp_path):
 def test_an_update_changes_the_values_that_it_brings_and_no_others(shop):
     model = hedgerank.Model(shop.scorer.snapshot)
     restocked = pl.DataFrame({"item_id": [0, 1, 1], "Stock": [7, 2, 0]})
+    assert dropped(model, "stock = 0") == [0, 4]
     assert model.update(items=restocked).changed
     assert dropped(model, "stock = 0") == [1, 4]
     assert dropped(model, "price > 9") == [0, 3]

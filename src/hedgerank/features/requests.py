@@ -29,6 +29,8 @@ from hedgerank.features.values import (
 )
 from hedgerank.policy.fields import CandidateField
 
+MAX_SHARED_TEXT = 4096  # characters; a text function may copy the text for every candidate
+
 type _Fields = Mapping[str, Sequence[Any]]  # equally long; UNSET marks a value that is left out
 type RawCandidates = Sequence[Any] | _Fields  # a list holds ids and mappings
 
@@ -81,6 +83,7 @@ class RequestParser:
     def __init__(self, parser: Parser, fields: Sequence[CandidateField] = ()) -> None:
         self._user, self._item = parser.config.log.user, parser.config.log.item
         self._predictions = parser.predictions
+        self._texts = [field.name for field in fields if field.use == "text"]
         self._readings = list(_readings(parser, fields))
         self.field_names = FieldNames(reading.field for reading in self._readings)
         self._cells = CellReader(_cell_types(self._readings))
@@ -139,6 +142,12 @@ class RequestParser:
             shared.update(self.field_names.unnested(context))
         if self._user and (user is not None or self._user not in shared):
             shared[self._user] = user
+        for field in self._texts:
+            if len(str(shared.get(field))) > MAX_SHARED_TEXT:
+                raise DataError(
+                    f'Field "{field}": a text in the context that the policy reads may have at '
+                    f"most {MAX_SHARED_TEXT:,} characters."
+                )
         return shared
 
     def _columns(self, candidates: Sequence[Any]) -> tuple[_Fields, Columns]:
