@@ -161,3 +161,14 @@ def test_a_near_unique_category_stays_capped_and_inspect_says_so(configure, impr
     section = long.inspect()["features"]
     assert section.tables["features"].filter(feature="trace")["values"].item() == 200
     assert sum(finding.startswith("trace ") for finding in section.findings) == 2
+
+
+def test_one_earlier_impression_of_an_item_is_a_clear_input(impressions):
+    config = {"log": {"user": "user_id", "item": "item_id"}, "tasks": {"y": {"label": "clicked"}}}
+    encoder = LearningEncoder(Config.read(config), {"described": {}})
+    log = impressions([0], rows=50).with_columns(user_id=pl.int_range(50))
+    rows = [log, log.with_columns(item_id=pl.col("item_id") + 1)]
+    shown, others = (encoder.parser.log(next(open_sources(each)[0].chunks())) for each in rows)
+    encoder.learn(shown, 1)
+    assert encoder.encode(shown).numbers[:, encoder.layout.repeats].min() > 0.5
+    assert not encoder.encode(others).numbers[:, encoder.layout.repeats].any()

@@ -88,6 +88,11 @@ def test_lists_that_do_not_match_are_refused_with_their_line(save, read, row, me
         read(save(f"shown,clicked,price\n7 8,7,\n{row}\n"), lists=LISTS)
 
 
+def test_a_misspelt_column_of_lists_is_named(save, read):
+    with pytest.raises(DataError, match=r'no column "shown".*Did you mean "shown_ids"'):
+        read(save("shown_ids,clicked\n7 8,7\n"), lists=LISTS).keys("item")
+
+
 def test_a_config_of_lists_needs_an_item_and_one_part_for_each_column():
     task = {"tasks": {"click": {"label": "b"}}}
     with pytest.raises(ConfigError, match="`lists` needs `item`"):

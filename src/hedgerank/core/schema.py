@@ -55,6 +55,13 @@ def read_settings(settings: Settings, what: str) -> tuple[dict[str, Any], str]:
         raise ConfigError(f"{settings}: cannot read the {what}: {error.strerror}.") from None
     except RecursionError:
         raise ConfigError(f"{settings}: the {what} nests its values too deeply.") from None
+    except tomllib.TOMLDecodeError as error:
+        # As `repr` spells it, the line also shows what is invisible, such as a no-break space.
+        line = error.doc.split("\n")[error.lineno - 1]
+        raise ConfigError(
+            f"{settings}, line {error.lineno}: the {what} is not valid TOML ({error.msg}, at "
+            f"column {error.colno}): {line!r:.120}"
+        ) from None
     except ValueError as error:
         raise ConfigError(f"{settings}: the {what} is not valid UTF-8 TOML: {error}.") from None
 

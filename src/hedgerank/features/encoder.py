@@ -31,6 +31,10 @@ from hedgerank.state.posterior_fields import PARTS
 from hedgerank.state.posteriors import Posteriors
 
 AGE_GAIN = 0.3  # the network reads this times log(1 + an item's age in days)
+# One impression explains about 1% of the variance of a user × item: too faint an input to learn
+# from, though people seldom click what they have ignored. So a share s is read as
+# log(1 + this × s) / 2.
+REPEAT_GAIN = 100
 _LONGEST_WAIT = 30 * 86_400  # seconds from a row until its outcome is complete
 _ACTIVE_DAYS, _VIEWS, _AGE, _ACTIVITY = range(len(FACTS))
 
@@ -179,6 +183,8 @@ class Encoder:
             readings.posteriors[:, :inputs],
             readings.posteriors[:, inputs:],
         )
+        if (repeats := self.layout.repeats) is not None:
+            numbers[:, repeats] = np.log1p(REPEAT_GAIN * numbers[:, repeats]) / 2
         given, position = given_links(self.config, rows, size), positions(rows, size)
         return Batch(
             slots=slots,

@@ -7,7 +7,7 @@ import numpy as np
 
 from hedgerank.config import Config
 from hedgerank.state.filtering import NOWHERE
-from hedgerank.state.posterior_fields import KeyField, binned_numbers, key_fields
+from hedgerank.state.posterior_fields import Group, KeyField, binned_numbers, key_fields
 from hedgerank.state.posteriors import PosteriorLayout
 
 FACTS = ("user.active_days", "item.views", "item.age", "activity")
@@ -87,6 +87,9 @@ class Layout:
         self.posteriors: PosteriorLayout | None = None
         if posteriors and config.state.posteriors and self.labelled:
             self.posteriors = self._add_posteriors(config, key_fields(config, described))
+        names, repeats = [number.name for number in self.numbers], f"{Group.REPEAT}.explained"
+        # The number that grows with how often the user has had the item.
+        self.repeats = names.index(repeats) if repeats in names else None
 
     def _add_posteriors(self, config: Config, fields: list[KeyField]) -> PosteriorLayout:
         """Each task's prediction. For each group of fields, its effect on the first task and on

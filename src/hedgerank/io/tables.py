@@ -85,6 +85,8 @@ class RawTable:
                 f'{self.name}: column {wanted} could be "{alike[0]}" or "{alike[1]}". '
                 "Spell it exactly, or rename one."
             )
+        if (lists := self.options.lists) and name == lists.item:
+            name, wanted = lists.shown, f'"{lists.shown}" (the lists of shown items), nor {wanted}'
         remedy = suggest(name, self._exact)
         if self.separator and looks_like_data(self.columns):
             remedy = "Its first line looks like data: if it has no header, set `columns`. " + remedy

@@ -15,7 +15,7 @@ import numpy as np
 from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
-from hedgerank.features.encoder import AGE_GAIN
+from hedgerank.features.encoder import AGE_GAIN, REPEAT_GAIN
 from hedgerank.features.vectors import BOUND
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.scoring.scorer import Scorer
@@ -218,6 +218,9 @@ class _Describer:
             for n in range(len(used.salt))
         ]
         outputs = layout.numbers[-posteriors.layout.outputs :]
+        numbers = {each.name: {"from": "posterior", "output": n} for n, each in enumerate(outputs)}
+        if layout.repeats is not None:
+            numbers[layout.numbers[layout.repeats].name]["gain"] = REPEAT_GAIN
         return {
             "keys": self._save("keys", keys),
             "means": self._save("posterior", means),
@@ -228,7 +231,7 @@ class _Describer:
             "outputs": posteriors.layout.width,
             "first_part": len(outputs),
             "fields": fields,
-        }, {number.name: {"from": "posterior", "output": n} for n, number in enumerate(outputs)}
+        }, numbers
 
 
 def _outputs(indices: Array) -> list[int | None]:

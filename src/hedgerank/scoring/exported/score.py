@@ -110,7 +110,7 @@ class Model:
             "slots": np.array([slots[name][0] for name in about["slots"]], np.int64),
             "numbers": np.array(
                 [
-                    posteriors[each["output"]]
+                    of_posteriors(each, posteriors)
                     if each["from"] == "posterior"
                     else self.number(each, row)
                     for each in about["numbers"]
@@ -229,6 +229,12 @@ class Model:
             day = datetime.fromtimestamp(created / 1000, ZoneInfo(self.about["timezone"])).date()
             value = max(0, self.about["today"] - (day - date(1970, 1, 1)).days)
         return recipe["log1p_times"] * np.log1p(value) if "log1p_times" in recipe else value
+
+
+def of_posteriors(recipe: Row, outputs: Any) -> float:
+    """One entry of `numbers` that is an output of the posteriors."""
+    value = outputs[recipe["output"]]
+    return np.log1p(recipe["gain"] * value) / 2 if "gain" in recipe else value
 
 
 def missing(number: float | None) -> bool:
