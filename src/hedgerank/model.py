@@ -18,6 +18,7 @@ from hedgerank.core.parallel import thread_count
 from hedgerank.core.results import Report
 from hedgerank.core.schema import Settings
 from hedgerank.features.reading import chunks_of, open_rows
+from hedgerank.features.values import parse_time
 from hedgerank.io.frames import is_frame, like, to_polars
 from hedgerank.io.jsonlines import frame_of_records
 from hedgerank.io.sources import Source, listed
@@ -26,8 +27,11 @@ from hedgerank.policy.policy import Policy
 from hedgerank.scoring.batch import rank_sources, score_sources
 from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.ranking import Decider, check_top
+from hedgerank.scoring.recommending import TOP, Recommender
+from hedgerank.scoring.retirement import with_retired
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.scoring.snapshot import Snapshot
+from hedgerank.scoring.user_batches import recommend_sources
 
 if TYPE_CHECKING:
     from hedgerank.evaluation.policies.plan import Policies
@@ -166,8 +170,8 @@ class Model:
         )
         after = _learn(self.config, self.scorer.snapshot, request, log, candidates, wait_minutes)
         assert after.learned is not None
-        self.scorer, self.learned = after.scorer, after.learned
-        vars(self).pop("_decider", None)
+        self._use(after.scorer)
+        self.learned = after.learned
         return self.learned
 
     def observe(self, rows: Data) -> None:
@@ -267,6 +271,88 @@ class Model:
         if out is not None:
             return write_table(ranked, out)
         return like(pl.concat(ranked), candidates, keep_index=False)
+
+    def recommend(
+        self,
+        user: Any = None,
+        *,
+        top: int = TOP,
+        recent: Sequence[Any] = (),
+        exclude: Sequence[Any] = (),
+        context: Mapping[str, Any] | None = None,
+        time: Any = None,
+        explain: bool = False,
+        policy: Settings | Policy | None = None,
+    ) -> list[dict[str, Any]]:
+        """The best items of the whole catalogue for one user, as a list of `{"item", "score"}`.
+
+        A user of whom nothing is known gets what is popular now. The scores of a model of events
+        order the items, and are not probabilities of a click.
+
+        Args:
+            user: The user's id, or None.
+            top: How many items, up to 1,000. There are fewer if the catalogue has no more.
+            recent: Items that the user has just had besides those that the model knows of, oldest
+                first. They count for this call alone.
+            exclude: Items to leave out.
+            context: The features that describe neither the user nor the item.
+            time: As in `rank`.
+            explain: Also give each item's signals, and the parts of its score.
+            policy: In place of the model's own.
+        """
+        recommender = self._recommender if policy is None else Recommender(self.decider(policy))
+        when = None if time is None else parse_time(self.scorer.encoder.parser, time)
+        answer = recommender.answer(
+            user, context, top=top, recent=recent, exclude=exclude, time=when
+        )
+        return answer.listed(top, explain=explain)
+
+    def recommend_for(
+        self,
+        users: Data,
+        *,
+        top: int = TOP,
+        time: Any = None,
+        policy: Settings | Policy | None = None,
+        out: Place | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """`recommend` for many users: each of their rows with an item, `score` and `rank`.
+
+        Args:
+            users: A frame or a file. A row has a user, the context, and perhaps a time.
+            top: How many items each row gets.
+            time: For the rows that have none.
+            policy: In place of the model's own.
+            out: A file to write in bounded memory, in place of returning a frame.
+            threads: By default, one for each core.
+        """
+        pages = recommend_sources(
+            self._decider if policy is None else self.decider(policy),
+            _spared(open_rows(self.config, users), out),
+            top=top,
+            time=None if time is None else parse_time(self.scorer.encoder.parser, time),
+            threads=thread_count(threads),
+        )
+        if out is not None:
+            return write_table(pages, out)
+        return like(pl.concat(pages, how="diagonal_relaxed"), users, keep_index=False)
+
+    def retire(self, items: Sequence[Any], *, undo: bool = False) -> list[Any]:
+        """Stop recommending some items, whatever events they get. `rank` still takes them.
+
+        The model gets a new version, which `save` hands to a server. Updates keep them retired.
+
+        Args:
+            items: Their ids.
+            undo: Recommend them again.
+
+        Returns:
+            Those of the items that are not in the catalogue so far.
+        """
+        scorer, unknown = with_retired(self.scorer, items, undo=undo)
+        self._use(scorer)
+        return unknown
 
     def decider(self, policy: Settings | Policy | None = None) -> Decider:
         """This version of the model with a policy: its own, or another that is checked here."""
@@ -386,6 +472,15 @@ class Model:
     @cached_property
     def _decider(self) -> Decider:
         return self.decider()
+
+    @cached_property
+    def _recommender(self) -> Recommender:
+        return Recommender(self._decider)
+
+    def _use(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+        for made_from_it in ("_decider", "_recommender"):
+            vars(self).pop(made_from_it, None)
 
     def _with_shared(self, candidates: Data, user: Any, context: Mapping[str, Any] | None) -> Data:
         """A frame with `user` and `context` as columns, where it has none of their names."""

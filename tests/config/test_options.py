@@ -31,6 +31,7 @@ class Case:
 OWN = {"tasks": {"click": {"label": "clicked", "prediction": "chance"}}}
 TEXT = {"features": {"text": "title"}}
 CASES = {
+    "log.kind": Case("events"),
     "log.path": Case("other.csv"),
     "log.candidates": Case("other.csv", {"debias": {"fair": {"task": "click", "given": ["tab"]}}}),
     "log.separator": Case("~", {"log": {"path": "tildes.csv"}}),

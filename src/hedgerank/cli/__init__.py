@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from hedgerank.cli import ab, demo, learning, serving, simulate, using
+from hedgerank.cli import ab, demo, learning, recommending, serving, simulate, using
 from hedgerank.core.errors import HedgerankError, printable
 
 app = App(
@@ -25,6 +25,8 @@ _COMMANDS: list[Callable[..., None]] = [
     learning.update,
     using.score,
     using.rank,
+    recommending.recommend,
+    recommending.retire,
     using.evaluate,
     using.tune,
     using.inspect,

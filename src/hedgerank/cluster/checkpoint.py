@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 
 from hedgerank.core.saved import SavedArrays
+from hedgerank.features.event_lists import learning_encoder
 from hedgerank.features.learning import LearningEncoder
 from hedgerank.training.monitor import Record
 from hedgerank.training.network import Network
@@ -35,7 +36,7 @@ class CheckpointShard:
     def encoder(self) -> LearningEncoder:
         """The encoder at the end of the period."""
         assert self.encoder_state is not None
-        return LearningEncoder(self.network.config, *self.encoder_state)
+        return learning_encoder(self.network.config, *self.encoder_state)
 
     def dump(self) -> bytes:
         """What `load` takes."""

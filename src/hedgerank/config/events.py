@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from hedgerank.config.root import Config
 
 EVERY_EVENT = "TRUE"  # the label of the task that a config with no task gets
+MOST_TASKS = 30  # each has a bit in what the state keeps of a user and an item
 
 
 def with_event_defaults(given: Any) -> Any:
@@ -35,6 +36,8 @@ def check_events(config: Config) -> None:
             )
     if config.live and (config.live.delay or config.live.after):
         raise ValueError("in a log of events, each event counts at once. Remove [live].")
+    if len(config.tasks) > MOST_TASKS:
+        raise ValueError(f"a log of events can have {MOST_TASKS} tasks, not {len(config.tasks)}.")
     for name, task in config.tasks.items():
         if task.prediction or task.kind != "binary":
             raise ValueError(

@@ -11,6 +11,8 @@ from hedgerank.core.compiled import compiled
 from hedgerank.core.keys import Keys
 from hedgerank.core.rows import Trial
 
+LIST_SIZE = 32  # rows in each list of candidates that a model of events learns from
+
 
 @dataclass(frozen=True, kw_only=True)
 class FieldSlots(Columnar):
@@ -93,6 +95,8 @@ class LabelledBatch(Batch):
     # [n], in a live model: whether the row read the state of the period's start, and so knew
     # nothing of the period's other outcomes. In any other model every row does.
     stale: Array | None = None
+    # [n], if the rows are sampled lists: the log of the number of candidates that each stands for.
+    log_size: Array | None = None
 
     def impressions(self) -> LabelledBatch:
         """The rows that the user saw."""

@@ -72,7 +72,9 @@ def _joined(values: list[Any], sizes: list[int]) -> Any:
     if isinstance(example, Columnar):
         return example.concat(values)
     if isinstance(example, pl.DataFrame):
-        return pl.concat(values, how="diagonal_relaxed")
+        pairs = zip(values, sizes, strict=True)
+        frames = [example.clear(size) if value is None else value for value, size in pairs]
+        return pl.concat(frames, how="diagonal_relaxed")
     if isinstance(example, dict):
         return concat(values, sizes)
     return stacked(

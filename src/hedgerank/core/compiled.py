@@ -29,3 +29,8 @@ def compilable[Function: Callable[..., Any]](function: Function) -> Function:
     numba's counting of references, which would each cost more than a short function's work.
     """
     return register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
+
+
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
+    """Like `compilable`, but not inlined: for a long function, which would be slow to compile."""
+    return register_jitable(_nrt=False, error_model="numpy")(function)

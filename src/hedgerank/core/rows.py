@@ -7,6 +7,7 @@ milliseconds. The encoder turns these rows into a `Batch`.
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.columnar import Columnar
@@ -75,6 +76,7 @@ class LoggedRows(Rows):
     trial: Trial | None = None
     served: Array | None = None  # whether it is from the server's log, so its values are a client's
     after: Array | None = None  # seconds from `time` until the outcome was complete
+    item_ids: pl.DataFrame | None = None  # as they were given, for the catalogue
     # Only in corrections: rows that were learned before, and whose labels have changed since.
     # These are the labels as they were learned, by task. No correction is an `impression`.
     learned_labels: Columns = field(default_factory=dict)

@@ -1,8 +1,10 @@
 """What `evaluate` shows: the tasks, baselines, signals and policies, on a log not yet learned."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from hedgerank.core.errors import RefusedError
 from hedgerank.core.results import Report, Section
 from hedgerank.decisions.row_sources import OpenedLogs
 from hedgerank.evaluation.baselines import (
@@ -17,6 +19,7 @@ from hedgerank.evaluation.ordering import LogGroups, TaskOrdering
 from hedgerank.evaluation.overview import learning
 from hedgerank.evaluation.policies.compare import compare_policies
 from hedgerank.evaluation.policies.plan import Plan
+from hedgerank.evaluation.recommendations import recommendation_report
 from hedgerank.evaluation.tasks import TaskMetrics
 from hedgerank.evaluation.verdict import verdict_of
 from hedgerank.features.reading import RowSource, names
@@ -36,9 +39,15 @@ def evaluate(
         threads: How many threads score.
     """
     baselines = baseline_names(baselines)
-    policies = compare_policies(scorer, data, plan, threads) if plan else {}
+    if scorer.config.log.of_events and replace(plan, top=None):
+        raise RefusedError(
+            "Policies are compared on the pages that were shown, and a log of events has none. "
+            "Serve this model, and fit a model of impressions on the server's log."
+        )
+    is_compared = plan and not scorer.config.log.of_events
+    policies = compare_policies(scorer, data, plan, threads) if is_compared else {}
     log = OpenedLogs(scorer.config, data, saved=scorer.snapshot.arrays).log
-    return report_on(scorer, log, names(log), baselines, threads, policies=policies)
+    return report_on(scorer, log, names(log), baselines, threads, policies=policies, top=plan.top)
 
 
 def report_on(
@@ -49,6 +58,7 @@ def report_on(
     threads: int,
     *,
     policies: Mapping[str, Section] | None = None,
+    top: int | None = None,
     checked: bool = True,
 ) -> Report:
     """The verdict on a log, and then the sections on policies, baselines, tasks and signals.
@@ -60,8 +70,16 @@ def report_on(
         baselines: Columns or expressions by which the rows could be ordered instead.
         threads: How many threads score.
         policies: The sections that compare policies, if any.
+        top: For a model of events, the length of a page.
         checked: False if the caller has itself kept these rows from the model.
     """
+    if scorer.config.log.of_events:
+        if baselines:
+            raise RefusedError(
+                "A baseline orders the items that were shown, and a log of events has none. "
+                "Leave it out: the report has popularity and recent popularity."
+            )
+        return recommendation_report(scorer, sources, where, top=top, checked=checked)
     more = baseline_columns(scorer.config, baselines)
     log = score_held_out(scorer, sources, threads, more, features=baselines, checked=checked)
     sections, found = dict(policies or {}), list[Contrast]()

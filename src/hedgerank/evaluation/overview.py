@@ -7,10 +7,14 @@ import numpy as np
 import polars as pl
 
 from hedgerank.core.results import Chart, Report, Section
-from hedgerank.scoring.scorer import Scorer
+from hedgerank.scoring.scorer import RETIRED, Scorer
 from hedgerank.state.posteriors import Posteriors
 
 _NEAR_UNIQUE = 0.5  # distinct values for each row
+_OF_EVENTS = (
+    "It learned a log of events, so its scores order a request's items. They are not "
+    "probabilities of a click."
+)
 _MIGRATED = (
     "It was first fitted by hedgerank 0.1. It takes a new `fit` to match categories whatever their "
     "letter case, to give rules `seen` and `done`, and to recommend from the catalogue."
@@ -47,6 +51,12 @@ def learning(scorer: Scorer) -> Section:
         "Each period was predicted before it was learned. For a task that is not binary, the AUC "
         "tells labels above the period's median from the rest."
     )
+    if scorer.config.log.of_events:
+        curve = curve.drop("rmse", "mean_label", "mean_prediction")
+        finding = (
+            "Each period was predicted before it was learned. The AUC tells the items that users "
+            "chose from others that were retrieved for them."
+        )
     chart = Chart(title="Learning curves", table="curve", x="number", y=("auc",), series=("task",))
     return Section(
         title="Learning",
@@ -85,10 +95,15 @@ def _model(scorer: Scorer) -> Section:
     steps = "".join(f", then {step.do}" for step in policy.steps)
     findings = [f"It ranks by {value}{steps}.", f"Scoring adds: {', '.join(scorer.columns)}."]
     findings += [f"{name} is left out: {why}" for name, why in scorer.left_out.items()]
-    if config.live:
+    if config.log.of_events:
+        findings.append(_OF_EVENTS)
+    elif config.live:
         findings.append(
             f"It is live: it learned each outcome {config.live.delay:g} s after it was complete."
         )
+    if scorer.encoder.retriever:
+        items, retired = len(scorer.retriever.catalogue), len(snapshot.arrays.get(RETIRED, ()))
+        findings.append(f"Its catalogue has {items:,} items, and {retired:,} are retired.")
     if scorer.encoder.notes["exact_keys"]:
         findings.append(_MIGRATED)
     tables = {"summary": pl.DataFrame([summary]), "tasks": pl.DataFrame(tasks)}

@@ -43,6 +43,7 @@ class UnlearnedRows:
     ) -> None:
         self._scorer, self._sources, self._checked = scorer, sources, checked
         self._reader = also_reading(scorer.encoder.parser, more)
+        self._reader.keeps_item_ids = scorer.config.log.of_events  # a replay lists new items
         self.warnings: list[str] = []  # complete once all rows have been read
 
     def __iter__(self) -> Iterator[LoggedRows]:

@@ -1,5 +1,6 @@
 """The one encoder: parsed `Rows` to the `Batch` that training and scoring both read."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array
+from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.batches import Batch
 from hedgerank.core.keys import MISSING, Keys, combine
 from hedgerank.core.periods import local_days
@@ -18,12 +19,13 @@ from hedgerank.features.attributes import Attributes
 from hedgerank.features.labels import given_links, label_matrices, positions
 from hedgerank.features.layout import FACTS, Layout
 from hedgerank.features.parsing import CREATED, Parser
+from hedgerank.features.retriever import Retriever
 from hedgerank.features.scaling import Scaler
 from hedgerank.features.vectors import saved_projections
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.state.activity import is_highly_active
 from hedgerank.state.calendar import Calendar
-from hedgerank.state.counters import Counters
+from hedgerank.state.counters import Counters, mean_and_spread
 from hedgerank.state.history import History, Readings
 from hedgerank.state.interactions import Interactions
 from hedgerank.state.outcomes import NO_CLOCK, Outcomes, RowKeys
@@ -53,7 +55,7 @@ class Encoder:
         self, config: Config, notes: Mapping[str, Any], saved: SavedArrays | None = None
     ) -> None:
         self.config, features, saved = config, config.features, saved or SavedArrays()
-        self.notes = {"exact_keys": False, "posteriors": True, **notes}
+        self.notes = {"exact_keys": False, "posteriors": True, "catalogue": True, **notes}
         described = self.notes["described"]
         self._vectors = saved.under("vectors")
         projections = saved_projections(features, self._vectors)
@@ -83,6 +85,14 @@ class Encoder:
         self._ids = {role: column for column, role in enumerate(config.log.ids)}
         self._lengths = np.array([features.numeric.index(n) for n in layout.lengths], np.int64)
         self.history = self._history(saved.under("history"))
+        self.retriever: Retriever | None = None
+        if (
+            self.notes["catalogue"]
+            and config.log.item
+            and not self.parser.predictions
+            and config.tasks
+        ):
+            self.retriever = Retriever(config, saved.under("retriever"))
 
     def state(self) -> SavedArrays:
         """What to pass as `saved`, with `notes`, to get this encoder again."""
@@ -92,6 +102,7 @@ class Encoder:
             "vectors": self._vectors,
             "history": self.history.state(size),
             "calendar": self.calendar.state(size),
+            "retriever": self.retriever.state() if self.retriever else {},
         }
         arrays = SavedArrays.of(parts | {r: each.state() for r, each in self.attributes.items()})
         arrays["scales"] = self.scaler.state
@@ -111,7 +122,17 @@ class Encoder:
         keys = self._row_keys(rows, numbers, self._slots)
         readings = history.readings(size)
         history.read(keys, np.arange(size), self._times(rows), readings)
-        return self._batch(rows, keys, self._tag_slots(keys.tags), numbers, readings)
+        batch = self._batch(rows, keys, self._tag_slots(keys.tags), numbers, readings)
+        if self.retriever and (width := self.layout.from_events):
+            times = self._times(rows) if self.config.live else 0
+            usual_task = int(history.counters.moments[1].argmax())
+            self.retriever.describe(rows, times, usual_task, batch.numbers[:, -width:])
+        return batch
+
+    def context_of(self, rows: Rows) -> Columns:
+        """The features of some rows that do not describe the item."""
+        of_item = {self.config.log.item, *self.notes["described"].get("item", ())}
+        return {name: column for name, column in rows.features.items() if name not in of_item}
 
     def _times(self, rows: Rows) -> Array | int:
         """As of when the state is read. Only a live model's scores depend on the time."""
@@ -170,7 +191,7 @@ class Encoder:
         """Completes the numbers with what the history and the calendar say."""
         size, features = len(numbers), self.config.features
         at = 2 * len(features.numeric) + sum(self.layout.dense.values())
-        counters = readings.counters.reshape(size, -1)
+        counters = readings.counters.reshape(size, math.prod(readings.counters.shape[1:]))
         numbers[:, at : (at := at + counters.shape[1])] = counters
         slots = self._learned(keys.slots[:, : self.layout.categorical])
         facts = np.zeros((size, len(FACTS)), np.float32)
@@ -178,11 +199,9 @@ class Encoder:
             facts[:, _VIEWS] = readings.views[:, self._ids["item"]]
         for column in self._dated(rows, slots, facts):
             numbers[:, at], at = column, at + 1
-        inputs = numbers.shape[1] - at
-        numbers[:, at:], explained = (
-            readings.posteriors[:, :inputs],
-            readings.posteriors[:, inputs:],
-        )
+        inputs = numbers.shape[1] - self.layout.from_events - at
+        numbers[:, at : at + inputs] = readings.posteriors[:, :inputs]
+        explained = readings.posteriors[:, inputs:]
         if (repeats := self.layout.repeats) is not None:
             numbers[:, repeats] = np.log1p(REPEAT_GAIN * numbers[:, repeats]) / 2
         given, position = given_links(self.config, rows, size), positions(rows, size)
@@ -202,17 +221,17 @@ class Encoder:
 
     def _dated(self, rows: Rows, slots: Array, facts: Array) -> list[Array]:
         """Fills in the facts that depend on the day, and gives the numbers that they become."""
-        today, numbers = self.notes.get("today", 0), []
+        today, numbers = self.notes.get("today", 0), {}
         if "activity" in self.config.facts:
             days = self.calendar.active_days(slots[:, self._ids["user"]], today)
             covered = self.calendar.days_covered(today)
             high = is_highly_active(days, covered, self.config.activity)
             facts[:, _ACTIVE_DAYS], facts[:, _ACTIVITY] = days, high
-            numbers = [days / covered, high]
+            numbers = {"user.active_days": days / covered, "activity": high}
         if "item.age" in self.config.facts:
             facts[:, _AGE] = age = self._age(rows, slots[:, self._ids["item"]], today)
-            numbers.insert(min(1, len(numbers)), AGE_GAIN * np.log1p(age))
-        return numbers
+            numbers["item.age"] = AGE_GAIN * np.log1p(age)
+        return [numbers[fact] for fact in self.layout.dated if fact in numbers]
 
     def _age(self, rows: Rows, items: Array, today: int) -> Array:
         age = self.calendar.age(items, today)
@@ -234,6 +253,11 @@ class Encoder:
             seen=rows.impression.copy(),
             counted=rows.impression.copy(),
         )
+
+    def _engaged(self, outcomes: Outcomes) -> Array:
+        """Which impressions retrieval takes for events: those above the first task's mean label."""
+        mean = mean_and_spread(self.history.counters.moments_so_far)[0][0]
+        return outcomes.seen & (outcomes.labels[:, 0] > mean)
 
     def _known_at(self, rows: LoggedRows, times: Array) -> Array:
         """When a live model learns each outcome of a log: always later than the row's own time."""

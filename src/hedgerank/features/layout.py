@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerank.config import Config
+from hedgerank.retrieval.numbers import OF_ITEM, OF_USER, of_pair
 from hedgerank.state.filtering import NOWHERE
 from hedgerank.state.posterior_fields import Group, KeyField, binned_numbers, key_fields
 from hedgerank.state.posteriors import PosteriorLayout
@@ -56,6 +57,9 @@ class Layout:
         self.keyed = list(dict.fromkeys([*((name,) for name in config.categorical), *keys]))
         self.lengths = binned_numbers(config, described)
         self._known_of = {role: {ids[role], *described.get(role, ())} for role in ids}
+        # A model of events has fresher numbers of its own, so it reads these only to debias by.
+        debiased = {name for section in config.debias.values() for name in section.given}
+        self.dated = [f for f in config.facts if not config.log.of_events or f in debiased]
         self.numbers = [
             *(Number(name=name, of=(name,)) for name in features.numeric),
             *(Number(name=f"{name}.missing", of=(name,)) for name in features.numeric),
@@ -81,15 +85,29 @@ class Layout:
                     ("item.age", "item"),
                     ("activity", "user"),
                 )
-                if fact in config.facts
+                if fact in self.dated
             ),
         ]
         self.posteriors: PosteriorLayout | None = None
-        if posteriors and config.state.posteriors and self.labelled:
+        self.from_events = 0  # how many of the numbers, the last ones, come from the retriever
+        if config.log.of_events:
+            self._add_event_numbers(ids["user"], ids["item"])
+        elif posteriors and config.state.posteriors and self.labelled:
             self.posteriors = self._add_posteriors(config, key_fields(config, described))
         names, repeats = [number.name for number in self.numbers], f"{Group.REPEAT}.explained"
         # The number that grows with how often the user has had the item.
         self.repeats = names.index(repeats) if repeats in names else None
+
+    def _add_event_numbers(self, user: str, item: str) -> None:
+        several_tasks = self.labelled if len(self.labelled) > 1 else []
+        groups = (
+            ("user", (user,), OF_USER),
+            ("item", (item,), OF_ITEM),
+            ("user×item", (user, item), of_pair(several_tasks)),
+        )
+        for role, of, names in groups:
+            self.numbers += [Number(name=f"{role}.{name}", of=of, history=True) for name in names]
+            self.from_events += len(names)
 
     def _add_posteriors(self, config: Config, fields: list[KeyField]) -> PosteriorLayout:
         """Each task's prediction. For each group of fields, its effect on the first task and on

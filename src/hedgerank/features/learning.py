@@ -1,6 +1,6 @@
 """The encoder while it learns a log, period by period."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from hedgerank.core.saved import SavedArrays
 from hedgerank.features.encoder import Encoder, without_padding
 from hedgerank.features.labels import label_matrices
 from hedgerank.state.history import History, Readings
-from hedgerank.state.outcomes import NO_CLOCK, Outcomes
+from hedgerank.state.outcomes import NO_CLOCK, Outcomes, RowKeys
 from hedgerank.state.prior_search import PriorSearch, SampledRows
 
 # A live model reads the state of the period's start for this share of its visits, so that it still
@@ -36,6 +36,7 @@ class LearningEncoder(Encoder):
         self, config: Config, notes: Mapping[str, Any], saved: SavedArrays | None = None
     ) -> None:
         super().__init__(config, notes, saved := saved or SavedArrays())
+        self.parser.keeps_item_ids = self.retriever is not None
         self._search = PriorSearch(saved.under("search"), live=bool(config.live))
         self._at_start: History | None = None
         self._period, self._latest = 0, 0  # its number, and the time after which a row is a stray
@@ -53,22 +54,19 @@ class LearningEncoder(Encoder):
         self.notes["today"], self._latest = today, (max(today, days[1]) + 2) * _DAY
         self.calendar.open(*days)
 
+    def pieces(self, rows: LoggedRows) -> Iterator[LoggedRows]:
+        """A chunk in the pieces that `learn` takes."""
+        yield rows
+
     def learn(self, rows: LoggedRows, period: int) -> tuple[LabelledBatch, Array]:
         """Encode some of a period's rows, giving new ids a slot, and learn their outcomes.
 
         Also returns the slots that were evicted to make room.
         """
-        given, rows, size = rows, self.complete(rows), len(rows)
+        given, rows = rows, self.complete(rows)
         self._period, self._at_start = period, self._at_start or self.history.copy()
-        if rows.weight is not None and not self.notes.get("mean_weight"):
-            self.notes["mean_weight"] = float(rows.weight.mean())
-        self.scaler.fit(self._numeric(rows, size))
-        numbers = self._own_numbers(rows, size)
-        keys = self._row_keys(rows, numbers, self._admit)
-        tag_slots = self._admit_tags(keys.tags)
-        evicted = self.vocabulary.evicted()
-        for part in (self.history, self._at_start, self.calendar):
-            part.resize(self.vocabulary.size, evicted)
+        numbers, keys, tag_slots, evicted = self._admit_rows(rows)
+        self._at_start.resize(self.vocabulary.size, evicted)
         times = self._sound_times(rows)
         known_at = self._known_at(rows, times) if self.config.live else times
         outcomes = self._outcomes(rows, keys, known_at)
@@ -76,7 +74,9 @@ class LearningEncoder(Encoder):
         batch = self._labelled(
             rows, self._batch(rows, keys, tag_slots, numbers, readings), outcomes, stale
         )
-        self._note_days(batch)
+        if self.retriever:
+            self.retriever.learn_impressions(rows, times, self._engaged(outcomes))
+        self._note_days(rows, outcomes)
         self._remember_attributes(given)
         return batch, evicted
 
@@ -102,6 +102,19 @@ class LearningEncoder(Encoder):
         for field, column in enumerate(self.config.log.ids.values()):
             keys, slots = self.vocabulary.members(field)
             posteriors.seed(column, keys, *np.hsplit(counters.counts[slots, 1:], 2))
+
+    def _admit_rows(self, rows: LoggedRows) -> tuple[Array, RowKeys, Array, Array]:
+        """The numbers, keys and tags' slots of complete rows, and the slots that were evicted."""
+        if rows.weight is not None and not self.notes.get("mean_weight"):
+            self.notes["mean_weight"] = float(rows.weight.mean())
+        self.scaler.fit(self._numeric(rows, len(rows)))
+        numbers = self._own_numbers(rows, len(rows))
+        keys = self._row_keys(rows, numbers, self._admit)
+        tag_slots = self._admit_tags(keys.tags)
+        evicted = self.vocabulary.evicted()
+        for part in (self.history, self.calendar):
+            part.resize(self.vocabulary.size, evicted)
+        return numbers, keys, tag_slots, evicted
 
     def _admit(self, keys: Keys) -> Array:
         slots = self._slots(keys)
@@ -129,13 +142,13 @@ class LearningEncoder(Encoder):
     ) -> tuple[Readings, Array | None]:
         """What each row reads, and `LabelledBatch.stale`."""
         history, user, size = self.history, self.config.log.user, len(times)
-        moments = history.counters.moments + history.counters.note(outcomes)
+        history.counters.note(outcomes)
         numbers = (
             np.arange(size, dtype=np.uint64) + times.view(np.uint64) + np.uint64(self._period << 40)
         )
         users = np.where(outcomes.keys[:, 0], outcomes.keys[:, 0], numbers) if user else numbers
         if history.posteriors:
-            history.posteriors.scale_by(moments)
+            history.posteriors.scale_by(history.counters.moments_so_far)
             self._sample(outcomes, times, uniform(users))
         readings = history.readings(size)
         if not self.config.live:
@@ -160,7 +173,7 @@ class LearningEncoder(Encoder):
     def _labelled(
         self, rows: LoggedRows, batch: Batch, outcomes: Outcomes, stale: Array | None
     ) -> LabelledBatch:
-        labels, changes, ids = outcomes.labels, None, len(self.config.log.ids)
+        labels, changes = outcomes.labels, None
         if rows.learned_labels or labels.shape[1] < len(self.config.tasks):
             labels, learned = label_matrices(rows, list(self.config.tasks))
             changes = np.nan_to_num(labels - learned) if rows.learned_labels else None
@@ -171,18 +184,22 @@ class LearningEncoder(Encoder):
             labels=labels,
             label_changes=changes,
             weight=outcomes.weight,
-            ids=outcomes.slots[:, :ids] * (outcomes.keys[:, :ids] != MISSING),
+            ids=self._id_slots(outcomes),
             time=rows.time,
             request=None if rows.request_id is None else rows.requests(self.config.log.user),
             trial=rows.trial,
             stale=stale,
         )
 
-    def _note_days(self, batch: LabelledBatch) -> None:
-        if batch.time is not None:
-            slots = np.where(batch.impression, batch.ids.T, UNKNOWN)
+    def _id_slots(self, keys: RowKeys) -> Array:
+        ids = len(self.config.log.ids)
+        return keys.slots[:, :ids] * (keys.keys[:, :ids] != MISSING)
+
+    def _note_days(self, rows: LoggedRows, keys: RowKeys) -> None:
+        if rows.time is not None:
+            slots = np.where(rows.impression, self._id_slots(keys).T, UNKNOWN)
             ids = dict(zip(self.config.log.ids, slots, strict=True))
-            days = local_days(batch.time, self.config.log.timezone)
+            days = local_days(rows.time, self.config.log.timezone)
             self.calendar.note(ids.get("user"), ids.get("item"), days)
 
     def _remember_attributes(self, rows: LoggedRows) -> None:

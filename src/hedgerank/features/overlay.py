@@ -10,7 +10,7 @@ from hedgerank.core.batches import Batch
 from hedgerank.core.keys import Keys
 from hedgerank.core.rows import LoggedRows
 from hedgerank.features.encoder import Encoder
-from hedgerank.features.vocabulary import Vocabulary
+from hedgerank.features.retriever import task_bits
 from hedgerank.state.outcomes import Outcomes, RowKeys
 
 _DAY = 86_400_000
@@ -25,9 +25,9 @@ class Overlay(Encoder):
 
     def __init__(self, saved: Encoder) -> None:
         vars(self).update(vars(saved))
-        self._saved, known = saved, saved.vocabulary
-        self.vocabulary = Vocabulary(known.fields, known.cap, known.state().writable())
+        self._saved, self.vocabulary = saved, saved.vocabulary.copy()
         self.history = saved.history.copy()
+        self._shares_retriever = True  # until an event is observed, which `replay` never does
 
     def observe(self, rows: LoggedRows) -> None:
         """Learn complete rows' outcomes at once, as of their times.
@@ -40,7 +40,9 @@ class Overlay(Encoder):
         sound = times <= max(1000 * time.time(), self._saved.history.clock) + _DAY
         history.clock = int(times.max(initial=history.clock, where=sound))
         keys = self._row_keys(rows, self._own_numbers(rows, len(rows)), self._admit)
-        history.update(self._events(rows, keys, np.where(sound, times, history.clock)))
+        outcomes = self._events(rows, keys, np.where(sound, times, history.clock))
+        history.update(outcomes)
+        self._move_retriever(rows, outcomes)
 
     def replay(self, rows: LoggedRows, as_of: Array) -> Batch:
         """Encode complete rows as a server would, had each outcome been sent when known."""
@@ -56,9 +58,21 @@ class Overlay(Encoder):
         self._saved.history.read(keys, resumed, as_of[resumed], readings)
         return self._batch(rows, keys, self._tag_slots(keys.tags), numbers, readings)
 
+    def _move_retriever(self, rows: LoggedRows, outcomes: Outcomes) -> None:
+        if not self.retriever:
+            return
+        if self._shares_retriever:
+            self.retriever, self._shares_retriever = self.retriever.copy(), False
+        self.retriever.list_items(rows)
+        happened = outcomes.seen if self.config.log.of_events else self._engaged(outcomes)
+        done = task_bits(outcomes.labels)
+        self.retriever.traffic.add(self.retriever.events(rows, outcomes.time, done, happened))
+
     def _events(self, rows: LoggedRows, keys: RowKeys, known_at: Array) -> Outcomes:
         """A row with no label was shown and is pending: it is no view until its outcome comes."""
         outcomes = self._outcomes(rows, keys, known_at)
+        if self.config.log.of_events:
+            return outcomes
         return replace(outcomes, counted=outcomes.seen & ~np.isnan(outcomes.labels).all(axis=1))
 
     def _admit(self, keys: Keys) -> Array:

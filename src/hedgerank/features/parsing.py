@@ -14,6 +14,7 @@ from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
+from hedgerank.features.catalogue import ids_of
 from hedgerank.features.trial_checks import first_impossible_row
 from hedgerank.features.vectors import Projection
 from hedgerank.io.chunks import NO_TIME, Chunk
@@ -64,6 +65,7 @@ class Parser:
         self.types |= {CREATED: "time"} if config.log.item_created else {}
         self.predictions = list(_prediction_columns(config))
         self.outcomes = list(_log_columns(config))  # all else that is read from a log
+        self.keeps_item_ids = False  # whether a log's rows get `item_ids`, as events always do
 
     def column(self, name: str) -> str:
         """What a file or a request calls a feature."""
@@ -98,7 +100,7 @@ class Parser:
         features = {source.find(name) for name in self.config.feature_names}
         for column in (*self.predictions, *self.outcomes):
             needs = _require(source, column)
-            if column.outcome and {source.find(name) for name in needs} <= features:
+            if column.outcome and needs and {source.find(name) for name in needs} <= features:
                 raise ConfigError(
                     f'{column.purpose}: "{column.source}" is made only of features, so the model '
                     "would be handed the answer. Take the outcome out of [features]."
@@ -135,7 +137,7 @@ class Parser:
         logged = self.logged_rows(rows, values, np.ones(len(chunk), bool), request_ids)
         if logged.trial and (fault := first_impossible_row(logged.trial)):
             raise DataError(f"{chunk.where(fault[0])}: {fault[1]}")
-        return logged
+        return replace(logged, item_ids=self._item_ids(chunk)) if self.keeps_item_ids else logged
 
     def events(self, chunk: Chunk) -> LoggedRows:
         """Rows shaped like the log's, of which only the ids are needed.
@@ -162,6 +164,7 @@ class Parser:
             impression=shown != 0,
             labels={name: values for (target, name), values in given.items() if target == "labels"},
             weight=None if weight is None else np.nan_to_num(weight, nan=1),
+            item_ids=self._item_ids(chunk),
         )
 
     def unknown(self, name: str, size: int) -> Array:
@@ -216,6 +219,10 @@ class Parser:
                 "remove the row."
             )
         return times
+
+    def _item_ids(self, chunk: Chunk) -> pl.DataFrame | None:
+        item, is_typed = self.config.log.item, chunk.source.separator is None
+        return ids_of(chunk.column(item).values, typed=is_typed) if item else None
 
     def _logged(self, chunk: Chunk, column: LogColumn, *, may_lack: bool) -> Array:
         if not isinstance(source := column.source, str):

@@ -1,6 +1,7 @@
 """Keys to slots: the row that an id has in every per-id table."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -45,6 +46,15 @@ class Vocabulary:
         by_slot = {"keys": self._keys, "field": self._field, "seen": self._seen}
         used = {name: array[: self.size] for name, array in by_slot.items()}
         return SavedArrays(used | {"index": self._index, "tally": self._tally})
+
+    def copy(self) -> Self:
+        """A vocabulary that goes its own way from here."""
+        return type(self)(self.fields, self.cap, self.state().writable())
+
+    @property
+    def salted_keys(self) -> Keys:
+        """By slot, its key plus its field's salt."""
+        return self._keys
 
     def find(self, salted: Keys) -> Array:
         """The slots of keys, in any shape, to each of which its field's salt has been added."""

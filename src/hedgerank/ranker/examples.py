@@ -42,3 +42,10 @@ class Examples(FieldSlots):
     def informative(self) -> Array:
         """Which rows have a label or a correction for some task."""
         return self.observed.any(axis=1) | self.labels.any(axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListExamples(Examples):
+    """Whole lists of sampled candidates, one after another, which are learned by a softmax."""
+
+    log_size: Array  # [n]: see `LabelledBatch`

@@ -1,7 +1,9 @@
 """How the ranker takes a period: the size of its steps, and how far back it remembers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
+
+from hedgerank.core.batches import LIST_SIZE
 
 _FEWEST_STEPS = 256  # that a log should give
 _SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_ON_GPU = 16, 4096, 16_384
@@ -9,6 +11,7 @@ _MOST_PASSES = 3  # more only fit the noise of a small log
 _AVERAGED_SHARE = 0.25  # of a period
 _REMEMBERED_PERIODS = 4
 _ENOUGH_ROWS = 32_768  # to tell a mean to a few per cent
+_ROWS_PER_EVENT = 8  # about, in the lists that are sampled from a log of events
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,3 +49,9 @@ class Pace:
             horizon=_AVERAGED_SHARE * rows,
             memory=_REMEMBERED_PERIODS * max(rows, _ENOUGH_ROWS // 4),
         )
+
+    def for_lists(self, batch_size: int | None) -> Self:
+        """This pace of events, for the lists that are sampled from them. A step has whole lists."""
+        size = batch_size or min(16 * self.batch_size, _LARGEST_BATCH)
+        size = -(-size // LIST_SIZE) * LIST_SIZE
+        return replace(self, batch_size=size, horizon=_ROWS_PER_EVENT * self.horizon)

@@ -15,13 +15,15 @@ from hedgerank.features.layout import POSITIONS, Layout
 from hedgerank.ranker.corrections import CorrectionQueue
 from hedgerank.ranker.cross import DeepCross
 from hedgerank.ranker.embeddings import SparseTable
-from hedgerank.ranker.examples import Examples
+from hedgerank.ranker.examples import Examples, ListExamples
 from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.ranker.optimiser import Adam
 from hedgerank.ranker.pace import Pace
 from hedgerank.ranker.shrinkage import Shrinkage
+from hedgerank.ranker.softmax import softmax_gradient
 from hedgerank.ranker.targets import Targets
 from hedgerank.ranker.whitening import Whitening
+from hedgerank.retrieval.candidates import CANDIDATES
 
 _TILE_ROWS = 2048  # a step's activations stay in the processor's cache for this many rows
 _BFLOAT16_FROM = 256  # rows in a tile, from which bfloat16 pays on a processor that has it
@@ -93,6 +95,9 @@ class Ranker(nn.Module):
             Each impression's links from just before it was learned.
         """
         rows, shown = Examples.of(batch, self.built_in), batch.impression
+        if batch.log_size is not None:
+            links = self._learn_lists(ListExamples(**vars(rows), log_size=batch.log_size), pace)
+            return links[self._tensor(shown)]
         impressions = rows if shown.all() else rows.take(shown)
         due = len(impressions) / max(rows_left * shown.mean(), pace.horizon)
         rows, places = self.corrections.mix(
@@ -116,7 +121,9 @@ class Ranker(nn.Module):
         embeddings.
         """
         embedded = self.table.read(rows, self.device)
-        columns = (rows.numbers, rows.position, rows.labels, rows.observed, rows.weight)
+        columns = [rows.numbers, rows.position, rows.labels, rows.observed, rows.weight]
+        if isinstance(rows, ListExamples):
+            columns.append(rows.log_size)
         flat = embedded.view(len(rows), self.width - rows.numbers.shape[1])
         tensors = [flat, *(self._tensor(column) for column in columns)]
         tiles = zip(*(tensor.split(self._tile_rows) for tensor in tensors), strict=True)
@@ -131,6 +138,19 @@ class Ranker(nn.Module):
         # Adam makes a full step of any gradient, but a batch with few events gives mostly noise.
         events = pace.batch_size * self.shrinkage.event_rate().max()
         speed = min(1, math.sqrt(events / _EVENTS_FOR_FULL_STEP))
+        return self._take_steps(rows, pace, speed, group)
+
+    def _learn_lists(self, rows: ListExamples, pace: Pace) -> Tensor:
+        """Their links are no estimate of a label's mean, so they are neither centred nor shrunk.
+
+        A step has few lists, so every member of a group takes it whole.
+        """
+        if not rows:
+            return self.wide.new_empty((0, len(self.built_in)))
+        self.targets.offset.fill_(-math.log(CANDIDATES))
+        return self._take_steps(rows, pace, 1, ALONE)
+
+    def _take_steps(self, rows: Examples, pace: Pace, speed: float, group: ProcessGroup) -> Tensor:
         starts = range(0, max(1, len(rows) - pace.batch_size // 2), pace.batch_size)
         group = group.for_steps(min(pace.batch_size, len(rows)))
         links = []
@@ -168,6 +188,7 @@ class Ranker(nn.Module):
         labels: Tensor,
         observed: Tensor,
         weight: Tensor,
+        log_size: Tensor | None = None,
     ) -> Tensor:
         """Returns the tile's links, and overwrites `embedded` with its gradient."""
         size, split = embedded.shape
@@ -175,7 +196,10 @@ class Ranker(nn.Module):
         hidden, backward = self.body.differentiated(inputs)
         hidden = hidden.float()
         links = self._unshrunk_links(hidden, numbers, position)
-        gradient = self.targets.loss_gradient(links, labels, weight, observed)
+        if log_size is None:
+            gradient = self.targets.loss_gradient(links, labels, weight, observed)
+        else:
+            gradient = softmax_gradient(links, labels, observed, weight, log_size)
         gradient.mul_(self.targets.scale * (size / batch_rows))
         self._add_head_gradients(gradient, hidden, numbers, position)
         embedded.copy_(backward((gradient @ self.head.weight).to(inputs.dtype))[:, :split])

@@ -14,7 +14,7 @@ import numpy as np
 
 from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
-from hedgerank.core.errors import ConfigError
+from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.features.encoder import AGE_GAIN, REPEAT_GAIN
 from hedgerank.features.vectors import BOUND
 from hedgerank.features.vocabulary import Vocabulary
@@ -30,6 +30,11 @@ Described = dict[str, Any]
 
 def export(scorer: Scorer, folder: Path) -> None:
     """Write a new folder, or replace an earlier export once the new one is complete."""
+    if scorer.config.log.of_events:
+        raise RefusedError(
+            "A model of events ranks by state that every event moves, which an export would "
+            "freeze. Serve it, or write its recommendations to a file with `hedgerank recommend`."
+        )
     folder = folder.expanduser().resolve()
     if folder.exists() and not (folder.is_dir() and _replaceable(folder)):
         raise ConfigError(f"{folder} holds other files. Export to a new or empty folder.")

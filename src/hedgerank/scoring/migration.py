@@ -54,7 +54,7 @@ def _blank(table: Any) -> bool:
 
 
 def _encoder(notes: dict[str, Any], arrays: SavedArrays) -> None:
-    notes |= {"exact_keys": True, "posteriors": False}
+    notes |= {"exact_keys": True, "posteriors": False, "catalogue": False}
     for names in notes["described"].values():
         names[:] = [CREATED if name == "@created" else name for name in names]
     for role, names in notes["described"].items():

@@ -10,16 +10,20 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array, Columns, concat, count, fingerprints, take
 from hedgerank.core.batches import Batch
 from hedgerank.core.errors import ConfigError, RefusedError
-from hedgerank.core.keys import uniform
+from hedgerank.core.keys import Keys, uniform
 from hedgerank.core.links import from_link, information
 from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.features.catalogue import ItemId
 from hedgerank.features.encoder import Encoder
 from hedgerank.features.layout import FACTS
 from hedgerank.features.overlay import Overlay
+from hedgerank.features.retriever import NO_ITEMS, RECENT, Retriever
 from hedgerank.policy.estimators import PART_OF
 from hedgerank.scoring.runtime import open_session
 from hedgerank.scoring.snapshot import Snapshot
 from hedgerank.state.pending import PendingImpressions
+
+RETIRED = "retired/keys"  # of a snapshot's arrays: see `Retriever.retrieve`
 
 _ENCODED = 8192  # rows at a time, so that the work stays in the cache
 _RUN = 512
@@ -66,6 +70,13 @@ class Scorer:
         """The time of the newest row that was learned, in epoch milliseconds; 0 if none has one."""
         return self.encoder.history.clock
 
+    @property
+    def retriever(self) -> Retriever:
+        """Of a model that can recommend, with all that has been observed."""
+        retriever = (self._overlay or self.encoder).retriever
+        assert retriever is not None
+        return retriever
+
     def score[Parsed: Rows](self, rows: Parsed) -> Scored[Parsed]:
         """Score parsed rows. A position counts only if the rows have one."""
         rows = self.encoder.complete(rows)
@@ -96,6 +107,16 @@ class Scorer:
         each = information(kind, scored.columns[task] / unit)
         return counts * (each / unit**2 if kind == "real" else each)
 
+    def retrieve(
+        self, user: Keys, recent: Keys, excluded: Keys, size: int
+    ) -> tuple[list[ItemId], Keys]:
+        """The ids and the keys of candidates that are not retired: see `Retriever.retrieve`."""
+        retired = self.snapshot.arrays.get(RETIRED, NO_ITEMS)
+        with self._overlay_lock:
+            retriever = self.retriever
+            numbers = retriever.retrieve(user, recent, excluded, retired, size)
+            return retriever.catalogue.ids(numbers), retriever.catalogue.keys(numbers)
+
     def history_of(self, rows: Rows, columns: Sequence[str]) -> Columns:
         """The columns `seen` and `done.TASK`: whether each row's user has had its item, and done
         that with it. There is one entry if all rows share both ids."""
@@ -107,7 +128,12 @@ class Scorer:
                 f'"{columns[0]}" needs to know who has had which item, which this model did not '
                 "keep when it was first fitted. Run `fit` again."
             )
-        return interactions.read(rows.features[log.user], rows.features[log.item], columns)
+        found = interactions.read(
+            rows.features[log.user], items := rows.features[log.item], columns
+        )
+        if RECENT in rows.features and "seen" in found:
+            found["seen"] |= (items[:, None] == rows.features[RECENT]).any(axis=1)
+        return found
 
     def item_rates(self, rows: Rows) -> Columns:
         """For each labelled task, a number that rises with the smoothed mean label of each row's

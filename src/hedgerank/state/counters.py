@@ -111,11 +111,13 @@ class Counters:
         _features(self.counts, self._scales, slots, numbers)
         return numbers[:, :, 0], self.counts[np.where(slots < len(self.counts), slots, UNKNOWN), 0]
 
-    def note(self, outcomes: Outcomes) -> Array:
-        """Add a period's outcomes to the mean of all rows, and to what an outlier is judged by.
+    @property
+    def moments_so_far(self) -> Array:
+        """`moments`, with those of the period that is open."""
+        return self.moments + self._open_moments
 
-        Returns the moments that the period has so far.
-        """
+    def note(self, outcomes: Outcomes) -> None:
+        """Add a period's outcomes to the mean of all rows, and to what an outlier is judged by."""
         for task, kind in enumerate(self._kinds):
             labels, learned = outcomes.labels[:, task], outcomes.learned[:, task]
             known = ~np.isnan(labels)
@@ -126,11 +128,10 @@ class Counters:
                 rows = np.flatnonzero(known & ~np.isnan(values))
                 y, w = values[rows].clip(*self._bounds[:, task]), sign * weight[rows]
                 self._open_moments[:, task] += w.sum(), w @ y, w @ (y * y)
-        return self._open_moments
 
     def close(self) -> None:
         """End a period."""
-        self.moments = self.moments + self._open_moments
+        self.moments = self.moments_so_far
         self._open_moments, self._bounds = np.zeros_like(self.moments), self._next_bounds.copy()
         self._settle()
 

@@ -118,6 +118,12 @@ class History:
         self._waiting = waiting.take(slice(known, None))
         return resumed
 
+    def learn_between(
+        self, rows: RowKeys, as_of: Array, outcomes: Outcomes, readings: Readings
+    ) -> None:
+        """Learn all of some outcomes, which are in order, and read each row when its time comes."""
+        self._learn(rows, Schedule.in_time(as_of, outcomes.time), outcomes, readings)
+
     def release(self) -> None:
         """Learn the outcomes that still wait, as of the newest time so far at the latest."""
         waiting, self._waiting = self._waiting, self._nothing

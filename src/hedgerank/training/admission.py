@@ -103,6 +103,8 @@ class Admission:
             self.tables.check_supplied(encoder, self._files)
         learnable = LearnableCheck(self._config)
         observers = self._table_intake.observers(encoder) + [learnable.add] * is_fit
+        if encoder.retriever:
+            observers.append(encoder.retriever.list_items)
         intake = Intake(encoder.parser, self._saved, request.log, spool)
         intake.read(thread_count(request.threads), observers)
         intake.drop_learned(request.redelivered)

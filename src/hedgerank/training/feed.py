@@ -25,14 +25,17 @@ def log_spool(config: Config) -> Spool[LoggedRows]:
 def spooled(config: Config, log: Spool[LoggedRows], candidates: Spool[Rows]) -> Feed:
     """Spooled rows, shuffled by the seed and the period's number alone.
 
-    For a live model the chunks come in the order of time, and are shuffled only within.
+    For a live model the chunks come in the order of time, and are shuffled only within. The
+    events of one time stay together.
     """
     training = config.training
     size = max(_CHUNK_ROWS, training.sample_rows)
 
     def feed(number: int, period: Period) -> Iterator[LoggedRows | Rows]:
         rng = np.random.default_rng([training.seed, number])
-        if period.rows and config.live:
+        if period.rows and config.live and config.log.of_events:
+            yield from log.ordered(period.parts, size)
+        elif period.rows and config.live:
             for rows in log.ordered(period.parts, size, whole_keys=False):
                 yield rows.take(rng.permutation(len(rows)))
         elif period.rows:

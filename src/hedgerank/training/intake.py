@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Literal
@@ -62,7 +63,8 @@ class Intake:
         parser, sources = self._parser, self._sources
         rng = np.random.default_rng(parser.config.training.seed)
         chunks = rows_of(sources, lambda source: source.logged(parser), "Reading")
-        for source, rows in ahead(chunks, threads):
+        for source, given in ahead(chunks, threads):
+            rows = replace(given, item_ids=None)
             periods = row_periods(parser.config, rows)
             if rows.learned_labels:
                 # Corrections repeat learned rows on purpose. They are spooled as a source of
@@ -74,7 +76,7 @@ class Intake:
             self.learned.add(source, rows, periods)
             self._summarise(source, rows, periods)
             for observe in observers:
-                observe(rows)
+                observe(given)
         if not self.learned.found and not all(source.unlearned for source in sources):
             raise DataError(f"{names(sources)} has no rows. Name a log that has some.")
 

@@ -30,6 +30,7 @@ class EncodedChunk(NamedTuple):
     evicted: Array
     candidates: Batch | None = None
     prior_variances: Array | None = None  # of the posteriors, once the period is closed
+    rows: int = 0  # of the log
 
 
 @dataclass(kw_only=True)
@@ -72,8 +73,9 @@ class Loop:
             )
         for rows in self.feed(number, period):
             if isinstance(rows, LoggedRows):
-                batch, evicted = encoder.learn(rows, number)
-                yield EncodedChunk(batch, encoder.vocabulary.size, evicted)
+                for piece in encoder.pieces(rows):
+                    batch, evicted = encoder.learn(piece, number)
+                    yield EncodedChunk(batch, encoder.vocabulary.size, evicted, rows=len(piece))
             else:
                 candidates = encoder.encode_candidates(rows)
         if period.rows:
@@ -103,8 +105,8 @@ class Loop:
                 return
             links = self._train(period, chunk.batch, rows_left)
             self._each_signal(contexts, "learn", chunk.batch, links)
-            rows_left -= len(chunk.batch)
-            tick(len(chunk.batch))
+            rows_left -= chunk.rows
+            tick(chunk.rows)
 
     def _predict(
         self, number: int, period: Period, first: LabelledBatch | None
@@ -113,7 +115,9 @@ class Loop:
         network, config = self.network, self.encoder.config
         sample = prequential = None
         if first and first.impression.any():
-            sample = first.impressions().take(slice(config.training.sample_rows))
+            # Sampled lists far outnumber their events, so a period's would all fit in the sample.
+            size = -(-config.training.sample_rows // (16 if config.log.of_events else 1))
+            sample = first.impressions().take(slice(size))
             with seeded(config.training.seed, number):
                 prequential = network.view(sample) if network.signals else None
         record: Record = {"period": period.name, "rows": period.rows, "tasks": {}}

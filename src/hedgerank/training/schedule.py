@@ -58,6 +58,8 @@ def plan(
             batch_size=config.training.batch_size,
             on_gpu=on_gpu,
         )
+        if config.log.of_events:
+            period.pace = period.pace.for_lists(config.training.batch_size)
     periods = _with_candidates(periods, [part for part, rows in candidates.items() if rows])
     for period in periods[-1:]:
         period.last = True

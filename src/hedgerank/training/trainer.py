@@ -14,7 +14,7 @@ from hedgerank.core.errors import ConfigError
 from hedgerank.core.parallel import importing, thread_count
 from hedgerank.core.rows import Rows
 from hedgerank.core.saved import SavedArrays
-from hedgerank.features.learning import LearningEncoder
+from hedgerank.features.event_lists import learning_encoder
 from hedgerank.io.spool import Spool
 from hedgerank.scoring.snapshot import Snapshot
 from hedgerank.training.admission import Admission
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     import torch
 
     from hedgerank.training.network import Network
+
+_NO_CHOICES = (
+    "An order of items could not be learned: no user chose an item that had an earlier event, over "
+    "another that had one. Until the log has more, items come in the order of their retrieval."
+)
 
 
 def learn(
@@ -54,7 +59,9 @@ class _Trainer:
         own = self.saved.under("encoder").writable()
         if not before:
             own |= SavedArrays.of({"vectors": self.admission.vector_projections()})
-        self.encoder = LearningEncoder(config, self.manifest["encoder"] | {"posteriors": True}, own)
+        self.encoder = learning_encoder(
+            config, self.manifest["encoder"] | {"posteriors": True}, own
+        )
         self.upgrading = bool(before and not before.manifest["encoder"]["posteriors"])
         if self.upgrading and self.encoder.history.posteriors:
             self.encoder.seed_posteriors()
@@ -110,6 +117,8 @@ class _Trainer:
                 loop.run(periods)
             self.encoder.finish()
             seconds = time.perf_counter() - start
+            if self.config.log.of_events and network.ranker and not network.ranker.optimiser.steps:
+                self.notes.append(_NO_CHOICES)
             return self._snapshot(network), seconds
 
     def _snapshot(self, network: Network) -> Snapshot:
@@ -119,6 +128,7 @@ class _Trainer:
                 "encoder": self.encoder.state(),
                 "network": network.state(self.encoder.vocabulary.size),
                 "bookmarks": self.saved.under("bookmarks") | self.request.bookmarks(),
+                "retired": self.saved.under("retired"),
             }
         )
         check_finite(arrays.under("network"))

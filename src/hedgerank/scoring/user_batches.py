@@ -1,0 +1,83 @@
+"""Recommendations for every user of a file or a frame, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hedgerank.core.parallel import mapped
+from hedgerank.core.rows import Rows
+from hedgerank.features.fields import read_fields
+from hedgerank.features.reading import chunks_of
+from hedgerank.io.chunks import Chunk
+from hedgerank.io.sources import Source
+from hedgerank.scoring.ranking import Decider
+from hedgerank.scoring.recommending import Recommender
+
+_USERS = 1024  # in each piece of work
+
+
+@dataclass(frozen=True)
+class _Users:
+    """Some rows of the input."""
+
+    frame: pl.DataFrame  # as they were given
+    rows: Rows  # what each one's candidates share
+
+
+def recommend_sources(
+    decider: Decider, sources: Sequence[Source], *, top: int, time: int | None, threads: int
+) -> Iterator[pl.DataFrame]:
+    """Each row of the sources `top` times, with an item, its `score` and its `rank`.
+
+    Args:
+        decider: The model and the policy.
+        sources: A row has a user, the features that describe neither users nor items, and perhaps
+            a time.
+        top: How many items each row gets.
+        time: For the rows that have none, in epoch milliseconds.
+        threads: How many threads share the work.
+    """
+    recommender, scorer = Recommender(decider), decider.scorer
+    recommender.check(top)
+    item, catalogue = str(scorer.config.log.item), scorer.retriever.catalogue
+
+    def check(source: Source) -> None:
+        if user := scorer.config.log.user:
+            source.require(user, "the user's id")
+        for name in recommender.context:
+            source.require(name, "a feature that describes neither the user nor the item")
+
+    def pages(users: _Users) -> pl.DataFrame:
+        items, scores, sizes = [], [], []
+        for shared in users.rows.blocks(1):
+            answer = recommender.answer_parsed(shared, top)
+            order = answer.ranking.order[:top]
+            items += [answer.items[index] for index in order.tolist()]
+            scores.append(answer.ranking.score[order])
+            sizes.append(len(order))
+        added = {
+            item: pl.Series(items, dtype=catalogue.dtype, strict=False),
+            "score": np.concatenate([np.zeros(0), *scores]),
+            "rank": np.concatenate([np.arange(1, 1 + size) for size in [0, *sizes]]),
+        }
+        return users.frame[np.arange(len(sizes)).repeat(sizes)].with_columns(**added)
+
+    chunks = (chunk for _, chunk in chunks_of(sources, check, "Recommending"))
+    return mapped(
+        pages, (users for each in chunks for users in _read(decider, each, time)), threads
+    )
+
+
+def _read(decider: Decider, chunk: Chunk, time: int | None) -> Iterator[_Users]:
+    encoder, log = decider.scorer.encoder, decider.scorer.config.log
+    parser, times = encoder.parser, None if time is None else np.full(len(chunk), time)
+    features = encoder.context_of(Rows(features=parser.attributes(chunk, parser.types)))
+    times = parser.times(chunk) if log.time and chunk.has(log.time) else times
+    # With no user and no context, only the items' column says how many rows there are.
+    features[str(log.item)] = parser.unknown(str(log.item), len(chunk))
+    rows = Rows(features=features, extra=read_fields(parser, chunk, decider.fields), time=times)
+    for start in range(0, max(1, len(chunk)), _USERS):
+        span = slice(start, start + _USERS)
+        yield _Users(chunk.frame[span], rows.take(span))
