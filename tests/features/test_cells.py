@@ -75,6 +75,11 @@ def test_text_is_no_usual_number_and_a_fraction_no_usual_key():
     assert NUMBERS.function(["1,5", Decimal("2.5"), np.float16(3)]).tolist() == [1.5, 2.5, 3]
 
 
+def test_a_list_is_passed_over():
+    read = READER.read_dicts([{"ID": ["a" * 40, [1.5, None], *range(20)], "number": 7}] * 2)
+    assert {name: column.tolist() for name, column in read.items()} == {"number": [7, 7]}
+
+
 def test_columns_of_unequal_length_are_not_read():
     assert READER.read_columns({"number": [1, 2], "ID": [1, 2, 3]}) == {}
 

@@ -1,6 +1,7 @@
 """A request as rows: what is read, what is refused, and what it costs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -120,5 +121,8 @@ def test_a_time_may_be_spelled_in_any_way_that_a_log_may(base_model):
     parser = base_model.scorer.encoder.parser
     for spelled in (1_704_067_200, 1_704_067_200_000, "2024-01-01 01:00:00+01:00"):
         assert values.parse_time(parser, spelled) == 1_704_067_200_000
-    with pytest.raises(DataError, match="time"):
-        values.parse_time(parser, "")
+    assert values.parse_time(parser, np.int32(1_704_067_200)) == 1_704_067_200_000
+    assert values.parse_time(parser, pd.Timestamp("2024-01-01")) == 1_704_067_200_000
+    for no_time in ("", "2024-13-01", float("nan"), pd.NaT):
+        with pytest.raises(DataError, match="time"):
+            values.parse_time(parser, no_time)

@@ -88,11 +88,6 @@ def keys_of_values(values: Sequence[Any], matching: Matching = Matching.ID) -> K
     return _keys_of_joined(joined, len(values), matching)
 
 
-def keys_of_columns(columns: Sequence[Sequence[Any]]) -> list[Keys]:
-    """`keys_of_values` for several columns."""
-    return [keys_of_values(column) for column in columns]
-
-
 def text_of(value: Any) -> str:
     """The text that stands for a value. Raises TypeError for a list or a mapping."""
     if isinstance(value, str):

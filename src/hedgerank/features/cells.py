@@ -23,6 +23,7 @@ from hedgerank.features.parsing import LARGEST
 NUMBER = -1  # the type of a numeric field; that of an id or a category is its `Matching`
 
 _NULL, _WHOLE, _NEGATIVE, _FLOAT, _TEXT, _LIST, _OTHER = range(7)  # the kinds of value
+_LOST = -1
 _NUMPY_NUMBERS = (np.integer, np.float32, np.float64, np.bool_)
 _MOST_DIGITS = 20  # of a 64-bit integer, with its sign
 _DASH, _ZERO, _LAST_ASCII = b"-0\x7f"
@@ -121,8 +122,8 @@ def _convert_lists(
         for inner in range(cells):
             field, row = (inner, outer) if by_row else (outer, inner)
             kind, value, start = _header(packed, at)
-            at = start + np.int64(value) if kind == _TEXT else start
-            if kind == _OTHER or (kind == _LIST and value):
+            at = _end_of(packed, kind, value, start)
+            if at == _LOST:
                 return False
             matching = types[field]
             if matching == NUMBER and kind <= _FLOAT:
@@ -174,6 +175,19 @@ def _header(packed: Array, at: int) -> tuple[int, np.uint64, int]:
         width = 2 << (first - 0xDC)
         return _LIST, _big_endian(packed, at, width), at + width
     return _OTHER, np.uint64(0), at
+
+
+@compilable
+def _end_of(packed: Array, kind: int, length: np.uint64, at: int) -> int:
+    """Where a value ends, given its header, or `_LOST` if it holds a kind that is not read."""
+    unread = 0  # values in the lists that have begun
+    while kind != _OTHER:
+        at += np.int64(length) if kind == _TEXT else 0
+        unread += np.int64(length) if kind == _LIST else 0
+        if not unread:
+            return at
+        (kind, length, at), unread = _header(packed, at), unread - 1
+    return _LOST
 
 
 @compilable

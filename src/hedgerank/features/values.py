@@ -30,7 +30,7 @@ _LISTS = (list, tuple, np.ndarray)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?)?")
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 # From 2001 to 2033. The seconds of a later time could be a date's digits, as 2024010112 is.
-_PLAIN_TIMES = range(10**12, 2 * 10**12)
+_EARLIEST_PLAIN, _LATEST_PLAIN = 10**12, 2 * 10**12
 
 
 class Conversion(NamedTuple):
@@ -139,11 +139,11 @@ def _plain_time(parser: Parser, value: Any) -> int | None:
     if isinstance(value, datetime):
         zoned = value if value.tzinfo else value.replace(tzinfo=ZoneInfo(log.timezone))
         time = (zoned - _EPOCH) // _MILLISECOND
-    elif isinstance(value, int | float) and 0 < value < _PLAIN_TIMES.stop:
-        time = floor((value if value >= _PLAIN_TIMES.start else 1000 * value) + 1e-3)
+    elif isinstance(value, int | float | np.number) and 0 < value < _LATEST_PLAIN:
+        time = floor(float(value) * (1000 if value < _EARLIEST_PLAIN else 1) + 1e-3)
     else:
         return None
-    return time if time in _PLAIN_TIMES else None
+    return time if _EARLIEST_PLAIN <= time < _LATEST_PLAIN else None
 
 
 def _as_tags(matching: Matching, most: int, values: Sequence[Any]) -> Keys:
