@@ -218,6 +218,19 @@ def test_impression_lists_are_recognised_in_each_spelling(log, columns, lists, l
     assert not config["used"]
 
 
+def test_a_headless_table_of_named_items_and_a_history_go_with_lists(save, tmp_path):
+    history = [" ".join(f"N{(user + n) % 50}" for n in range(20)) for user in range(20)]
+    rows = (f"U{n % 20}\t{history[n % 20]}\tN{n % 50}-1 N{n % 7}-0\n" for n in range(200))
+    config = draft(
+        save("".join(rows), "behaviors.tsv"),
+        items=save("".join(f"N{n}\tc{n % 4}\n" for n in range(50)), "news.tsv"),
+        columns=["user", "history", "impressions"],
+        folder=tmp_path,
+    )
+    assert config["log"]["items"]["columns"] == ["item_id", "item_column_2"]
+    assert config["features"]["tags"] == ["history"]
+
+
 def test_lists_of_floats_are_vectors_and_other_lists_are_tags(log):
     video = pl.col("video_id")
     both = log.with_columns(

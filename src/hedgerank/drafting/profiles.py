@@ -167,7 +167,8 @@ def _profile(name: str, chunks: list[Chunk]) -> Profile:
     except DataError:  # words with spaces between them, which may be tags or prose
         return Profile(name, chunks, text, None, is_time=False, is_list=False)
     several = (tags.list.len() > 1).sum() > 0.05 * len(tags)
-    reused = several and tags.explode().n_unique() < text.n_unique()
+    written = tags.filter(text.is_first_distinct()).explode()
+    reused = several and written.n_unique() < max(text.n_unique(), len(written) / 4)
     bracketed = text.drop_nulls().str.contains(r"^\[.*\]$").all()
     return Profile(name, chunks, text, None, is_time=False, is_list=bool(reused or bracketed))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -110,7 +111,11 @@ class Parser:
 
     def attributes(self, chunk: Chunk, names: Collection[str]) -> Columns:
         """Those of the named features that the chunk has."""
-        return {name: self._read(chunk, name) for name in names if chunk.has(self.column(name))}
+        return {
+            name: chunk.once_for_each_list(self.column(name), partial(self._read, name=name))
+            for name in names
+            if chunk.has(self.column(name))
+        }
 
     def features(self, chunk: Chunk, *, scores_may_lack: bool = False) -> Rows:
         """What scoring needs: the features and the logged scores."""

@@ -1,11 +1,12 @@
 """Some rows of a source, and their columns as text, numbers, times or tags."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hedgerank.core.arrays import Array
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import Keys, Matching, keys_of
 from hedgerank.io.columns import Column, present
@@ -24,7 +25,12 @@ _ROUNDED = r"^\d\.\d{1,9}[eE]\+(1[1-9]|[2-9]\d)$"
 
 
 class Chunk:
-    """`frame` holds the columns as the source has them: verbatim text, if it is a CSV file."""
+    """Some rows of a source.
+
+    Attributes:
+        frame: The columns as the source has them: verbatim text, if it is a CSV file.
+        places: The line or row in the source from which each row comes.
+    """
 
     def __init__(self, frame: pl.DataFrame, source: RawTable, places: NDArray[np.int64]) -> None:
         self.frame = frame
@@ -42,6 +48,14 @@ class Chunk:
     def where(self, row: int) -> str:
         """The place of a row in its source, such as ``log.csv, line 8812``."""
         return f"{self.source.name}, {self.source.unit} {self.places[row]}"
+
+    def once_for_each_list(self, name: str, read: Callable[[Chunk], Array]) -> Array:
+        """What `read` makes of a column. A value that a list's impressions share is read once."""
+        if not self.source.is_shared(name):
+            return read(self)
+        is_first = np.diff(self.places, prepend=-1) != 0
+        lists = Chunk(self.frame.filter(is_first), self.source, self.places[is_first])
+        return read(lists).take(np.cumsum(is_first) - 1, axis=0)
 
     def text(self, name: str) -> pl.Series:
         """Trimmed text, with whole numbers as their digits and null for a blank."""
@@ -64,7 +78,7 @@ class Chunk:
 
     def times(self, name: str, timezone: str) -> NDArray[np.int64]:
         """Epoch milliseconds, `NO_TIME` where missing. A time with no zone is in `timezone`."""
-        return to_times(self.column(name), timezone)
+        return self.once_for_each_list(name, lambda rows: to_times(rows.column(name), timezone))
 
     def numbers(self, name_or_expression: str, purpose: str = "") -> NDArray[np.float64]:
         """A column, or else a SQL expression over columns, with NaN for missing."""

@@ -52,6 +52,7 @@ class ImpressionListReader(Reader):
             for name in stored
             if name not in (self._shown, *self._chosen, *self._aligned)
         }
+        self.shared = set(self._stored_names)
         self.schema = {
             **{name: stored[original] for name, original in self._stored_names.items()},
             **made,

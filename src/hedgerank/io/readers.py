@@ -1,6 +1,6 @@
 """What a format must offer to be read, and the two formats that carry their own types."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -33,12 +33,14 @@ class Reader(Protocol):
         unit: What its places count: lines or rows.
         separator: What stands between the fields, if it is a text table.
         repeated: For each column that repeats an earlier one's name, that name.
+        shared: The columns that have one value for all the rows that come from one place.
     """
 
     schema: Mapping[str, pl.DataType]
     unit: str
     separator: str | None = None
     repeated: Mapping[str, str] = {}
+    shared: Collection[str] = ()
 
     def read(self, names: list[str], rows: int) -> Iterator[Part]:
         """The named columns, in parts of any bounded size; `rows` is the size that is wanted."""

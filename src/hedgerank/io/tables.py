@@ -71,6 +71,10 @@ class RawTable:
         found = self.find(name)
         return self.fields[found][0] if found in self.fields else found
 
+    def is_shared(self, name: str) -> bool:
+        """Whether a column has one value for all the impressions of a stored list."""
+        return self.holder(name) in self._reader.shared
+
     def twins(self, column: str) -> list[str]:
         """The later columns that the header gives the same name."""
         return [twin for twin, name in self._repeated.items() if name == column]

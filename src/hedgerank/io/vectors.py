@@ -58,6 +58,8 @@ def vectors_of_values(values: Sequence[Any], width: int) -> Vectors:
                 raise ValueError(f"expected a list of {width:,} numbers, but got {value!r:.60}.")
         elif len(value) not in (0, width):
             raise ValueError(f"expected a list of {width:,} numbers, but got {len(value):,}.")
+        elif isinstance(value, np.ndarray) and len(value):
+            matrix[row] = value
         elif len(value):
             try:  # packing is several times as fast as assigning a list
                 pack(matrix, row * 8 * width, *value)
