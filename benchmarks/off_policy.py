@@ -1,14 +1,13 @@
-"""How often `evaluate`'s 95% intervals hold what a policy truly earns on the video platform.
+"""How often `evaluate`'s 95% intervals hold the truth on the video platform.
 
-    python -m benchmarks.off_policy [--runs 300] [--default-runs 100]
+    python -m benchmarks.off_policy [--runs 600]
 
-One model learns a week. Each later day (on the default platform, each two) is a run: its log and
-candidates go to `evaluate`, and the truth is the mean true reward of what `rank` puts in the top
-places of the same requests.
+One model learns three days of a large platform. A run evaluates it on the next day's rows of a
+random 1,500 of the users. The truth about a policy is the mean true reward of what `rank` shows to
+all users, and the truth about a baseline is the difference on the rows of all users.
 """
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -17,7 +16,7 @@ import hedgerank
 from benchmarks.harness import table
 from hedgerank.simulation import VideoPlatform
 
-CONFIG = {
+CONFIG: dict[str, Any] = {
     "log": {"time": "time_ms", "user": "user_id", "item": "video_id", "request": "request_id"}
     | {"position": "position", "item_created": "created_ms"},
     "features": {
@@ -30,7 +29,7 @@ CONFIG = {
     },
 }
 OTHER = {"value": {"watch": 1.0}}
-SMALL = {"users": 1500, "items": 500, "candidates": 12, "top": 4, "shuffled": 0.3}
+SMALL: dict[str, Any] = {"users": 1500, "items": 500, "candidates": 12, "top": 4, "shuffled": 0.3}
 
 
 def fitted(world: VideoPlatform, days: int = 7) -> hedgerank.Model:
@@ -39,56 +38,77 @@ def fitted(world: VideoPlatform, days: int = 7) -> hedgerank.Model:
     return hedgerank.fit(CONFIG, log, users=world.users(), items=world.items(), threads=1)
 
 
-def runs(
-    world: VideoPlatform, model: hedgerank.Model, count: int, days: int = 1
-) -> Iterator[pl.DataFrame]:
-    """For each run, the estimates beside the truth. Runs take turns at two rewards."""
-    for run in range(count):
-        reward = ("click", "watch")[run % 2]
-        logged = [(world.requests(), world.log(1)) for _ in range(days)]
-        candidates, log = (pl.concat(frames) for frames in zip(*logged, strict=True))
-        top, truth = log["position"].n_unique(), {}
-        for name, policy in (("model", None), ("other", OTHER)):
-            ranked = model.rank(candidates, policy=policy, top=top, threads=1)
-            known = world.truth(ranked.with_columns(position=pl.col("rank") - 1))
-            truth[name] = known[f"true_{reward}"].to_numpy().mean()
-        truth["other − model"] = truth["other"] - truth["model"]
-        tables = model.evaluate(
-            log, policies={"other": OTHER}, candidates=candidates, reward=reward, threads=1
-        )["policy.reward"].tables
-        gaps = tables["differences"].filter(minus="model").drop("minus")
-        found = pl.concat([tables["estimates"], gaps.with_columns(policy=pl.lit("other − model"))])
-        yield found.filter(pl.col("policy") != "logged").with_columns(
-            reward=pl.lit(reward), truth=pl.col("policy").replace_strict(truth, default=None)
+class Population:
+    """A world's next day, from which runs sample users."""
+
+    def __init__(self, world: VideoPlatform, model: hedgerank.Model) -> None:
+        self._model, self._users = model, world.users()["user_id"]
+        self._candidates, self._log = world.requests(), world.log(1)
+        differences = _differences(model.evaluate(self._log, threads=1))
+        self._truth = dict(differences.select("figure", "value").rows())
+        for reward in CONFIG["tasks"]:
+            own, other = (self._earned(world, policy, reward) for policy in (None, OTHER))
+            self._truth[f"Lift in {reward}"] = 100 * (other / own - 1)
+            if reward == "click":
+                self._truth |= {"model": own, "other": other, "other − model": other - own}
+
+    def run(self, users: int, seed: int) -> pl.DataFrame:
+        """Each figure that `evaluate` gives on a sample of the users, beside its truth."""
+        among = pl.col("user_id").is_in(self._users.sample(users, seed=seed).implode())
+        log, candidates = self._log.filter(among), self._candidates.filter(among)
+        report = self._model.evaluate(
+            log, policies={"other": OTHER}, candidates=candidates, threads=1
         )
+        rewards, truth = (
+            report["policy.reward"].tables,
+            pl.col("figure").replace_strict(self._truth),
+        )
+        gaps = rewards["differences"].filter(minus="model").drop("minus")
+        exact = pl.concat([rewards["estimates"], gaps.with_columns(policy=pl.lit("other − model"))])
+        exact = exact.filter(pl.col("policy") != "logged").rename({"policy": "figure"})
+        lifts = report["policy.lift"].tables["lifts"].rename({"lift_pct": "value"})
+        parts = [
+            _differences(report).with_columns(estimator=pl.lit("paired")),
+            lifts.with_columns(figure="Lift in " + pl.col("reward"), estimator=pl.lit("position")),
+            exact,
+        ]
+        columns = "figure", "estimator", "value", "low", "high"
+        return pl.concat(part.select(*columns, truth=truth) for part in parts)
+
+    def _earned(self, world: VideoPlatform, policy: dict | None, reward: str) -> float:
+        ranked = self._model.rank(self._candidates, policy=policy, top=world.top, threads=1)
+        known = world.truth(ranked.with_columns(position=pl.col("rank") - 1))
+        return known[f"true_{reward}"].to_numpy().mean()
+
+
+def _differences(report: hedgerank.Report) -> pl.DataFrame:
+    figure = pl.format("{}, {}, against {}", "task", "metric", "against")
+    return report["baselines"].tables["differences"].with_columns(figure=figure, value="difference")
 
 
 def coverage(found: pl.DataFrame, *by: str) -> pl.DataFrame:
     """Of the estimates that were not refused, the percentage whose interval holds the truth."""
-    given = found.filter(pl.col("value").is_not_nan())
-    error = (pl.col("value") - pl.col("truth")).abs().mean() / pl.col("truth").abs().mean()
-    return given.group_by(by, maintain_order=True).agg(
-        estimates=pl.len(),
-        covered_pct=(100 * pl.col("truth").is_between("low", "high").mean()).round(1),
-        error_pct=(100 * error).round(1),
+    error = pl.col("value") - pl.col("truth")
+    return (
+        found.filter(pl.col("value").is_not_nan())
+        .group_by(by, maintain_order=True)
+        .agg(
+            estimates=pl.len(),
+            covered_pct=(100 * pl.col("truth").is_between("low", "high").mean()).round(1),
+            bias_in_sd=(error.mean() / error.std()).round(2),
+        )
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300, help="on a small platform")
-    parser.add_argument("--default-runs", type=int, default=100, help="on the default one")
+    parser.add_argument("--runs", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=1, help="of the platform")
     options = parser.parse_args()
-    worlds: list[tuple[dict[str, Any], int, int]] = [
-        (SMALL, options.runs, 1),
-        ({}, options.default_runs, 2),
-    ]
-    for settings, count, days in (each for each in worlds if each[1]):
-        world = VideoPlatform(**settings, seed=1)
-        found = pl.concat(runs(world, fitted(world), count, days))
-        print(f"\n{count} runs of VideoPlatform({settings})\n")
-        print(table(coverage(found, "policy", "estimator").to_dicts()))
-        print(table(coverage(found, "reward", "estimator").to_dicts()), flush=True)
+    world = VideoPlatform(**SMALL | {"users": 40 * SMALL["users"]}, seed=options.seed)
+    population = Population(world, fitted(world, days=3))
+    found = pl.concat(population.run(SMALL["users"], seed) for seed in range(options.runs))
+    print(table(coverage(found, "figure", "estimator").to_dicts()))
 
 
 if __name__ == "__main__":

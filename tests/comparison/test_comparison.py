@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hedgerank
-from benchmarks.off_policy import OTHER, coverage, runs
+from benchmarks.off_policy import OTHER, Population
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
 from hedgerank.evaluation import sampling
 from hedgerank.io import spool
@@ -38,10 +38,9 @@ def report(video):
 
 
 def test_intervals_cover_the_platforms_truth(video):
-    found = pl.concat(runs(video.world.copy(), video.model, 16))
-    table = coverage(found, "estimator")
-    assert (table["estimates"] == 48).all()
-    assert (table["covered_pct"] >= 85).all()  # three standard errors under 95%
+    population = Population(video.world.copy(), video.model)
+    found = pl.concat(population.run(1000, seed) for seed in range(2))
+    assert found.filter(pl.col("truth").is_between("low", "high")).height >= 0.85 * len(found)
 
 
 def test_the_estimate_weights_the_places_where_rank_agrees_with_the_log(video, report):

@@ -8,9 +8,9 @@ from hedgerank.evaluation.ordering import METRICS
 
 _MOST_FIGURES = 6
 _RELATIONS = {
-    "better": "better than",
-    "worse": "worse than",
-    "unclear": "not clearly different from",
+    "better": ("better", "than"),
+    "worse": ("worse", "than"),
+    "unclear": ("not clearly different", "from"),
 }
 
 
@@ -43,7 +43,8 @@ def verdict_of(contrasts: Sequence[Contrast], sections: Mapping[str, Section]) -
         )
         for each in shown[:_MOST_FIGURES]
     ]
-    return Verdict(summary=_summary(lead) + compared, figures=figures, warnings=warnings)
+    summary = _summary([each for each in contrasts if each.task == first_task])
+    return Verdict(summary=summary + compared, figures=figures, warnings=warnings)
 
 
 def _strongest(contrasts: Sequence[Contrast]) -> Contrast:
@@ -51,10 +52,20 @@ def _strongest(contrasts: Sequence[Contrast]) -> Contrast:
     return max(contrasts, key=lambda each: (each.baseline != FROZEN, each.of_baseline))
 
 
-def _summary(lead: Sequence[Contrast]) -> str:
-    clauses = [
-        f"{relation} {' and '.join(names)}"
-        for outcome, relation in _RELATIONS.items()
-        if (names := [each.baseline for each in lead if each.outcome == outcome])
-    ]
-    return f"On {lead[0].task}, the model is {', and '.join(clauses)}."
+def _summary(contrasts: Sequence[Contrast]) -> str:
+    """How one task compares with each baseline. Metrics are named only where they disagree."""
+    # What a live state adds to the AUC is mostly the user's mood, which reorders nothing.
+    telling = [each for each in contrasts if (each.baseline, each.metric) != (FROZEN, "auc")]
+    telling = [each for each in telling if not each.difference.note] or list(contrasts)
+    clauses = []
+    for baseline in dict.fromkeys(each.baseline for each in telling):
+        own = [each for each in telling if each.baseline == baseline]
+        groups = {
+            outcome: " and ".join(METRICS[each.metric] for each in own if each.outcome == outcome)
+            for outcome in _RELATIONS
+        }
+        (first, metrics), *others = (each for each in groups.items() if each[1])
+        rest = "".join(f", but {_RELATIONS[outcome][0]} in {names}" for outcome, names in others)
+        clause = f"{' '.join(_RELATIONS[first])} {baseline}"
+        clauses.append(f"{clause} in {metrics}{rest}" if others else clause)
+    return f"On {contrasts[0].task}, the model is {'; '.join(clauses)}."

@@ -42,14 +42,14 @@ def trace(space: SearchSpace, forecaster: Forecaster, trials: Trials) -> list[Po
 
     start, rng = space.start, np.random.default_rng(0)
     draws = qmc.Sobol(1 + len(space), rng=rng).random(_SOBOL_POINTS)
-    # Each draw goes a part of the way to a target. Targets beyond the cube give weights of 0.
-    points = [
-        at(start + way**2 * (1.5 * np.array(target) - 0.25 - start)) for way, *target in draws
-    ]
+    # Each draw goes some or all of the way to a target. Targets beyond the cube give weights of 0.
+    ways, targets = (1.25 * draws[:, :1]).clip(max=1) ** 2, (1.5 * draws[:, 1:] - 0.25).clip(0, 1)
+    targets[::2] = space.with_only_metrics(targets[::2])
+    points = [at(position) for position in start + ways * (targets - start)]
     frontier = _Frontier(points, trials)
     for step in _ROUNDS:
-        path = frontier.path(points)
-        for index in range(_ROUND_POINTS if path else 0):
+        path = frontier.path(points) or [max(points, key=lambda point: point.forecast.gain)]
+        for index in range(_ROUND_POINTS):
             position = path[index * len(path) // _ROUND_POINTS].position
             size = step * max(0.02, float(np.linalg.norm(position - start)))
             points.append(at(position + rng.normal(0, size, len(space))))

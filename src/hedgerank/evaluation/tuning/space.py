@@ -16,6 +16,7 @@ from hedgerank.policy.steps.filter import Filter
 from hedgerank.policy.steps.reweight import Reweight
 
 _REACH = 2  # a term may spread the scores so many times as far as today's whole value does
+_GROWTH = 3  # a weight that is no metric's may grow so many times
 _LEAST_EXPLORED = 0.05  # `explore` acts through its task's weight, which keeps this share of it
 
 
@@ -53,7 +54,8 @@ class SearchSpace:
         columns: Columns,
         request: Array,
     ) -> None:
-        self._today, self._terms = today, list(dict.fromkeys([*today.value, *dict(directions)]))
+        self._today, self._metrics = today, [metric for metric, _ in directions]
+        self._terms = list(dict.fromkeys([*today.value, *self._metrics]))
         within = [_within_requests(columns[name], request) for name in self._terms]
         self._covariance = np.atleast_2d(np.cov(within, bias=True))
         self._spread = self._spread_of(today.value) or 1.0
@@ -71,6 +73,16 @@ class SearchSpace:
     def start(self) -> Array:
         """The point of today's policy."""
         return np.array([(s.today - s.low) / (s.high - s.low) for s in self._settings])
+
+    def with_only_metrics(self, points: Array) -> Array:
+        """The points with no weight on a term that is neither the goal nor guarded.
+
+        With many terms, few random points would come near this part of the cube. Yet by the
+        model's predictions it holds the best trade-offs.
+        """
+        others = [s.step is None and s.key not in self._metrics for s in self._settings]
+        zeros = [max(0, -s.low / (s.high - s.low)) for s in self._settings]
+        return np.where(others, zeros, points)
 
     def policy(self, point: Array) -> Policy:
         """The policy at a point, with its numbers rounded as they will be written."""
@@ -100,8 +112,9 @@ class SearchSpace:
             if name in fixed or not (spread := self._spread_of({name: 1.0})):
                 continue
             today = self._today.value.get(name, 0.0)
-            signs = [np.sign(today), *(sign for metric, sign in directions if metric == name)]
-            ends = [0.0, today, *(float(sign) * _REACH * self._spread / spread for sign in signs)]
+            reach = _REACH * self._spread / spread
+            ends = [0.0, today, float(np.clip(_GROWTH * today, -reach, reach))]
+            ends += [sign * reach for metric, sign in directions if metric == name]
             low = _LEAST_EXPLORED * today if name in explored and today > 0 else min(ends)
             yield Setting(None, name, today, low, max(ends))
 
@@ -127,12 +140,12 @@ def _step_settings(index: int, step: Step, columns: Columns) -> Iterator[Setting
 
     match step:
         case Boost():
-            yield between("weight", 0, 4 * step.weight)
+            yield between("weight", 0, _GROWTH * step.weight)
             yield between("above", *quantiles(step.signal, 0.5, 0.99))
         case Filter():
             yield between("below", *quantiles(step.signal, 0.01, 0.5))
         case Reweight():
-            yield between("power", 0, 4 * step.power)
+            yield between("power", 0, _GROWTH * step.power)
 
 
 def _within_requests(column: Array, request: Array) -> Array:
