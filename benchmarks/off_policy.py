@@ -1,10 +1,10 @@
 """How often `evaluate`'s 95% intervals hold the truth on the video platform.
 
-    python -m benchmarks.off_policy [--runs 600]
+    python -m benchmarks.off_policy [--worlds 2] [--runs 500]
 
-One model learns three days of a large platform. A run evaluates it on the next day's rows of a
-random 1,500 of the users. The truth about a policy is the mean true reward of what `rank` shows to
-all users, and the truth about a baseline is the difference on the rows of all users.
+In each world, one model learns three days of 60,000 users. A run evaluates it on the next day's
+rows of a random 1,500 of them. The truth about a policy is the mean true reward of what `rank`
+shows to all users, and the truth about a baseline is the difference on the rows of all users.
 """
 
 import argparse
@@ -102,13 +102,14 @@ def coverage(found: pl.DataFrame, *by: str) -> pl.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=600)
-    parser.add_argument("--seed", type=int, default=1, help="of the platform")
-    options = parser.parse_args()
-    world = VideoPlatform(**SMALL | {"users": 40 * SMALL["users"]}, seed=options.seed)
-    population = Population(world, fitted(world, days=3))
-    found = pl.concat(population.run(SMALL["users"], seed) for seed in range(options.runs))
-    print(table(coverage(found, "figure", "estimator").to_dicts()))
+    parser.add_argument("--worlds", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=500, help="in each world")
+    options, found = parser.parse_args(), []
+    for seed in range(1, 1 + options.worlds):
+        world = VideoPlatform(**SMALL | {"users": 40 * SMALL["users"]}, seed=seed)
+        population = Population(world, fitted(world, days=3))
+        found += [population.run(SMALL["users"], run) for run in range(options.runs)]
+    print(table(coverage(pl.concat(found), "figure", "estimator").to_dicts()))
 
 
 if __name__ == "__main__":
