@@ -478,7 +478,7 @@ class Model:
         return Recommender(self._decider)
 
     def _use(self, scorer: Scorer) -> None:
-        self.scorer = scorer
+        self.scorer, self._last_decider = scorer, None
         for made_from_it in ("_decider", "_recommender"):
             vars(self).pop(made_from_it, None)
 

@@ -1,6 +1,5 @@
 """The one encoder: parsed `Rows` to the `Batch` that training and scoring both read."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -12,33 +11,25 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.batches import Batch
 from hedgerank.core.keys import MISSING, Keys, combine
-from hedgerank.core.periods import local_days
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
 from hedgerank.features.attributes import Attributes
+from hedgerank.features.history_inputs import HistoryInputs
 from hedgerank.features.labels import given_links, label_matrices, positions
-from hedgerank.features.layout import FACTS, Layout
-from hedgerank.features.parsing import CREATED, Parser
+from hedgerank.features.layout import Layout
+from hedgerank.features.parsing import Parser
 from hedgerank.features.retriever import Retriever
 from hedgerank.features.scaling import Scaler
 from hedgerank.features.vectors import saved_projections
 from hedgerank.features.vocabulary import Vocabulary
-from hedgerank.state.activity import is_highly_active
 from hedgerank.state.calendar import Calendar
 from hedgerank.state.counters import Counters, mean_and_spread
 from hedgerank.state.history import History, Readings
 from hedgerank.state.interactions import Interactions
 from hedgerank.state.outcomes import NO_CLOCK, Outcomes, RowKeys
-from hedgerank.state.posterior_fields import PARTS
 from hedgerank.state.posteriors import Posteriors
 
-AGE_GAIN = 0.3  # the network reads this times log(1 + an item's age in days)
-# One impression explains about 1% of the variance of a user × item: too faint an input to learn
-# from, though people seldom click what they have ignored. So a share s is read as
-# log(1 + this × s) / 2.
-REPEAT_GAIN = 100
 _LONGEST_WAIT = 30 * 86_400  # seconds from a row until its outcome is complete
-_ACTIVE_DAYS, _VIEWS, _AGE, _ACTIVITY = range(len(FACTS))
 
 
 class Encoder:
@@ -82,7 +73,7 @@ class Encoder:
             for role, names in described.items()
             if names
         }
-        self._ids = {role: column for column, role in enumerate(config.log.ids)}
+        self._history_inputs = HistoryInputs(config, layout, self.calendar)
         self._lengths = np.array([features.numeric.index(n) for n in layout.lengths], np.int64)
         self.history = self._history(saved.under("history"))
         self.retriever: Retriever | None = None
@@ -189,57 +180,22 @@ class Encoder:
         self, rows: Rows, keys: RowKeys, tag_slots: Array, numbers: Array, readings: Readings
     ) -> Batch:
         """Completes the numbers with what the history and the calendar say."""
-        size, features = len(numbers), self.config.features
-        at = 2 * len(features.numeric) + sum(self.layout.dense.values())
-        counters = readings.counters.reshape(size, math.prod(readings.counters.shape[1:]))
-        numbers[:, at : (at := at + counters.shape[1])] = counters
+        size, today = len(numbers), self.notes.get("today", 0)
         slots = self._learned(keys.slots[:, : self.layout.categorical])
-        facts = np.zeros((size, len(FACTS)), np.float32)
-        if "item" in self._ids:
-            facts[:, _VIEWS] = readings.views[:, self._ids["item"]]
-        for column in self._dated(rows, slots, facts):
-            numbers[:, at], at = column, at + 1
-        inputs = numbers.shape[1] - self.layout.from_events - at
-        numbers[:, at : at + inputs] = readings.posteriors[:, :inputs]
-        explained = readings.posteriors[:, inputs:]
-        if (repeats := self.layout.repeats) is not None:
-            numbers[:, repeats] = np.log1p(REPEAT_GAIN * numbers[:, repeats]) / 2
-        given, position = given_links(self.config, rows, size), positions(rows, size)
+        facts = self._history_inputs.write(rows, slots, readings, today, numbers)
         return Batch(
             slots=slots,
             tags=tag_slots,
             numbers=numbers,
             facts=facts,
-            given=given,
-            position=position,
-            explained=explained.reshape(size, -1, len(PARTS)).copy() if explained.size else None,
+            given=given_links(self.config, rows, size),
+            position=positions(rows, size),
+            explained=self._history_inputs.explained(readings),
         )
 
     def _learned(self, slots: Array) -> Array:
         """The slots by which the per-id tables are read."""
         return np.ascontiguousarray(slots)
-
-    def _dated(self, rows: Rows, slots: Array, facts: Array) -> list[Array]:
-        """Fills in the facts that depend on the day, and gives the numbers that they become."""
-        today, numbers = self.notes.get("today", 0), {}
-        if "activity" in self.config.facts:
-            days = self.calendar.active_days(slots[:, self._ids["user"]], today)
-            covered = self.calendar.days_covered(today)
-            high = is_highly_active(days, covered, self.config.activity)
-            facts[:, _ACTIVE_DAYS], facts[:, _ACTIVITY] = days, high
-            numbers = {"user.active_days": days / covered, "activity": high}
-        if "item.age" in self.config.facts:
-            facts[:, _AGE] = age = self._age(rows, slots[:, self._ids["item"]], today)
-            numbers["item.age"] = AGE_GAIN * np.log1p(age)
-        return [numbers[fact] for fact in self.layout.dated if fact in numbers]
-
-    def _age(self, rows: Rows, items: Array, today: int) -> Array:
-        age = self.calendar.age(items, today)
-        if (created := rows.features.get(CREATED)) is None:
-            return age
-        known = np.isfinite(created)
-        days = local_days(np.where(known, created, 0).astype(np.int64), self.config.log.timezone)
-        return np.where(known, np.maximum(0, today - days), age)
 
     def _outcomes(self, rows: LoggedRows, keys: RowKeys, known_at: Array) -> Outcomes:
         labels, learned = label_matrices(rows, self.layout.labelled)

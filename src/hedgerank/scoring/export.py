@@ -15,7 +15,7 @@ import numpy as np
 from hedgerank.core import formulas
 from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError, RefusedError
-from hedgerank.features.encoder import AGE_GAIN, REPEAT_GAIN
+from hedgerank.features.history_inputs import AGE_GAIN, REPEAT_GAIN
 from hedgerank.features.vectors import BOUND
 from hedgerank.features.vocabulary import Vocabulary
 from hedgerank.scoring.scorer import Scorer
