@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hedgerank.config import Config
 from hedgerank.core.batches import FieldSlots
 from hedgerank.features.layout import Layout
-from hedgerank.ranker import corrections
 from hedgerank.ranker import ranker as ranker_module
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.examples import Examples
@@ -82,29 +79,3 @@ def test_a_sparse_step_is_adagrad_on_each_slots_summed_gradient():
         table.step(batch, torch.from_numpy(gradient), transform=torch.from_numpy(transform))
     expected = -0.1 * sums * ((squares + 5) ** -0.5 + (2 * squares + 5) ** -0.5)
     np.testing.assert_allclose(table.rows, expected, atol=1e-5)
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60), st.floats(0, 1)), max_size=6))
-def test_no_correction_is_lost_or_learned_twice_across_saves(chunks):
-    queue, given_weight, learned_weight = corrections.CorrectionQueue(), 0, 0
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(corrections, "_MOST_ROWS", 64)
-        for seed, (shown, late, share) in enumerate([*chunks, (1, 0, 1)]):
-            impressions, arrived = examples(shown, seed=seed), examples(late, seed=100 + seed)
-            rows, places = queue.mix(impressions, arrived, share)
-            np.testing.assert_array_equal(rows.numbers[places], impressions.numbers)
-            given_weight += arrived.weight.sum()
-            learned_weight += rows.weight.sum() - impressions.weight.sum()
-            saved, queue = queue.state(), corrections.CorrectionQueue()
-            assert len(saved.get("weight", ())) <= 64
-            queue.restore(saved)
-    assert learned_weight == pytest.approx(given_weight, abs=0.01)
-    assert not queue.state()
-
-
-def test_a_waiting_correction_does_not_follow_its_slot_to_another_id():
-    queue, late = corrections.CorrectionQueue(), examples(100)
-    queue.mix(examples(0), late, 0)
-    expected = np.where(late.slots < 10, 0, late.slots)
-    queue.forget(np.arange(10))
-    np.testing.assert_array_equal(queue.state()["slots"], expected)

@@ -127,3 +127,13 @@ def test_a_catalogue_may_be_replaced_if_it_has_been_before(configure, impression
     log = log.with_columns(pl.col("item_id") + 100 * season)
     model = hedgerank.fit(configure(training={"min_period_rows": 100}), log.head(18 * 300))
     assert model.update(log.tail(600)).rows == 600
+
+
+def test_score_and_evaluate_say_when_most_ids_are_strangers(base_model, today, caplog):
+    base_model.score(today)
+    assert not caplog.messages
+    respelt = today.with_columns(user_id="x" + pl.col("user_id"))
+    base_model.score(respelt)
+    (warning,) = caplog.messages
+    assert warning.startswith("100% of the rows have a user that the model has never seen.")
+    assert warning in base_model.evaluate(respelt).verdict.warnings

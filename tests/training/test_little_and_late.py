@@ -1,14 +1,11 @@
 """Learning from small logs, from small updates, and from labels that arrive late."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
 
 import hedgerank
-from benchmarks import small_logs
-from hedgerank.features.learning import LearningEncoder
+from benchmarks import late_labels, small_logs
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -24,6 +21,19 @@ def test_features_that_say_nothing_leave_the_base_rate(kind, rows, rate, seed):
 
 def test_a_small_log_with_a_real_signal_is_still_learned():
     assert small_logs.trial("binary", rows=3000, rate=0.2, signal=1.5, seed=0).loss_ratio < 0.85
+
+
+@pytest.mark.parametrize("first_day_factor", [0.001, 1000])
+def test_an_odd_first_day_does_not_set_an_amount_s_scale_for_good(first_day_factor):
+    log = small_logs.generate("amount", rows=7000, rate=0.1, signal=0, seed=0)
+    is_early = pl.col("time") < pl.min("time") + 86_400
+    factor = pl.when(is_early).then(first_day_factor).otherwise(1)
+    config = {
+        "log": {"time": "time", "item": "item"},
+        "tasks": {"y": {"label": "label", "kind": "amount"}},
+    }
+    model = hedgerank.fit(config, log.with_columns(pl.col("label") * factor))
+    assert model.score(log.head(500))["y"].mean() == pytest.approx(log["label"].mean(), rel=0.3)
 
 
 @pytest.fixture(scope="module")
@@ -44,40 +54,21 @@ def test_a_small_update_hardly_moves_a_mean(rows, limit, seed, settled, impressi
     assert after == pytest.approx(before, rel=limit)
 
 
-@pytest.fixture
-def corrections(monkeypatch):
-    """Rows whose label is 1 and whose weight is 2 become corrections from 0 to 1."""
-    learn = LearningEncoder.learn
-
-    def relabelled(encoder, rows, period):
-        late = rows.weight == 2
-        rows = replace(rows, impression=~late, weight=np.ones(len(rows)))
-        batch, evicted = learn(encoder, rows, period)
-        return replace(batch, label_changes=late[:, None].astype(np.float32)), evicted
-
-    monkeypatch.setattr(LearningEncoder, "learn", relabelled)
-
-
-@pytest.mark.usefixtures("corrections")
-@pytest.mark.parametrize(("delay", "arrival"), [(1, "mixed"), (3, "late period"), (1, "alone")])
-def test_the_mean_settles_when_half_of_the_positives_come_late(
-    delay, arrival, configure, impressions
+@pytest.mark.parametrize(("share", "delay"), [(0.5, 1), (1, 1)])
+def test_late_positives_leave_the_mean_and_the_order_right_with_one_off_users(
+    share, delay, configure, impressions
 ):
     config = configure(
-        log={"weight": "mark"}, tasks={"watch": None, "stars": None}, training={"batch_size": None}
+        tasks={"click": {"label": "label"}, "watch": None, "stars": None},
+        training={"batch_size": None},
     )
-    days = [impressions([day], 4000).with_columns(mark=1) for day in range(7 + delay)]
-    is_late = (pl.int_range(pl.len()) % 2 == 0) & (pl.col("clicked") == 1)
-    early = [day.with_columns(clicked=pl.col("clicked") * ~is_late) for day in days]
-    model = hedgerank.fit(config, pl.concat(early[:delay]))
-    for today in range(delay, len(days)):
-        late = days[today - delay].filter(is_late).with_columns(mark=2)
-        if arrival == "mixed":
-            late = late.with_columns(pl.col("time") + delay * 86_400)
-        batches = [late, early[today]] if arrival == "alone" else [pl.concat([late, early[today]])]
-        for rows in batches:
-            model.update(rows, force=True, redelivered="learn")
-    later = impressions([len(days)], 4000)
+    *days, later = (
+        impressions([day], 2500).with_columns(
+            pl.from_epoch("time"), label="clicked", user_id=pl.col("request_id")
+        )
+        for day in range(12)
+    )
+    *_, model = late_labels.updated(config, days, share=share, delay=delay)
     scores, truth = model.score(later)["click"], later["chance"]
     assert scores.mean() == pytest.approx(truth.mean(), rel=0.1)
-    assert np.corrcoef(scores, truth)[0, 1] > 0.9
+    assert np.corrcoef(scores, truth)[0, 1] > 0.85

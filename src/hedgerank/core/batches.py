@@ -92,6 +92,8 @@ class LabelledBatch(Batch):
     trial: Trial | None = None
     # [n, tasks]: in a correction, the label as it is now less the label as it was learned; else 0.
     label_changes: Array | None = None
+    # [n]: what a row from the server shares with its later corrections. MISSING in other rows.
+    row_key: Keys | None = None
     # [n], in a live model: whether the row read the state of the period's start, and so knew
     # nothing of the period's other outcomes. In any other model every row does.
     stale: Array | None = None

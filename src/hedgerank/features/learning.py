@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerank.config import Config
-from hedgerank.core.arrays import Array
+from hedgerank.core.arrays import Array, fingerprints
 from hedgerank.core.batches import Batch, LabelledBatch
 from hedgerank.core.keys import MISSING, UNKNOWN, Keys, combine, uniform
 from hedgerank.core.periods import local_days
@@ -183,6 +183,7 @@ class LearningEncoder(Encoder):
             impression=rows.impression,
             labels=labels,
             label_changes=changes,
+            row_key=self._served_keys(rows),
             weight=outcomes.weight,
             ids=self._id_slots(outcomes),
             time=rows.time,
@@ -190,6 +191,15 @@ class LearningEncoder(Encoder):
             trial=rows.trial,
             stale=stale,
         )
+
+    def _served_keys(self, rows: LoggedRows) -> Keys | None:
+        """A hash of each served row's request and of what that request said of it."""
+        if rows.served is None or rows.request_id is None:
+            return None
+        types, described = self.parser.types, self.parser.described
+        names = [n for n in types if types[n] in ("key", "number") and n not in described]
+        given = {name: rows.features[name] for name in names}
+        return np.where(rows.served, fingerprints(given | {"@request": rows.request_id}), MISSING)
 
     def _id_slots(self, keys: RowKeys) -> Array:
         ids = len(self.config.log.ids)

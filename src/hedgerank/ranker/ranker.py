@@ -12,7 +12,7 @@ from hedgerank.config import Config
 from hedgerank.core.arrays import Array
 from hedgerank.core.batches import LabelledBatch
 from hedgerank.features.layout import POSITIONS, Layout
-from hedgerank.ranker.corrections import CorrectionQueue
+from hedgerank.ranker.corrections import Corrections
 from hedgerank.ranker.cross import DeepCross
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.ranker.examples import Examples, ListExamples
@@ -55,7 +55,7 @@ class Ranker(nn.Module):
         self.wide = nn.Parameter(torch.zeros(len(layout.numbers), len(config.tasks)))
         self.targets = Targets(list(config.kinds.values()))
         self.shrinkage = Shrinkage(self.targets.kinds)
-        self.corrections = CorrectionQueue()
+        self.corrections = Corrections(config)
         self.position = nn.Parameter(torch.zeros(1 + POSITIONS, len(config.tasks)))
         self.position_share = nn.Buffer(torch.zeros(1 + POSITIONS))
         self._has_position = bool(config.log.position)
@@ -79,34 +79,25 @@ class Ranker(nn.Module):
         return self._at_position(self.targets(outputs), position)
 
     @torch.no_grad()
-    def learn(
-        self, batch: LabelledBatch, pace: Pace, rows_left: int, group: ProcessGroup = ALONE
-    ) -> Tensor:
+    def learn(self, batch: LabelledBatch, pace: Pace, group: ProcessGroup = ALONE) -> Tensor:
         """Learn a chunk's impressions and corrections.
 
         Args:
             batch: The chunk. Rows with no label and no correction are passed over.
             pace: The size of the steps, and how far back the model remembers.
-            rows_left: The rows of the period from this chunk on. Waiting corrections are spread
-                over them.
             group: The processes that share the steps.
 
         Returns:
             Each impression's links from just before it was learned.
         """
-        rows, shown = Examples.of(batch, self.built_in), batch.impression
         if batch.log_size is not None:
-            links = self._learn_lists(ListExamples(**vars(rows), log_size=batch.log_size), pace)
-            return links[self._tensor(shown)]
-        impressions = rows if shown.all() else rows.take(shown)
-        due = len(impressions) / max(rows_left * shown.mean(), pace.horizon)
-        rows, places = self.corrections.mix(
-            impressions, rows.take(~shown & rows.informative()), due
-        )
+            lists = ListExamples(**vars(Examples.of(batch, self.built_in)), log_size=batch.log_size)
+            return self._learn_lists(lists, pace)[self._tensor(batch.impression)]
+        rows, places = self.corrections.examples(batch, self.built_in, pace)
         if not rows:
             return self.wide.new_empty((0, len(self.built_in)))
-        self.targets.centre(impressions.labels, impressions.observed, impressions.weight)
-        counts = np.bincount(impressions.position, minlength=1 + POSITIONS)
+        self.shrinkage.forget(self.targets.centre(rows.labels, rows.observed, rows.weight))
+        counts = np.bincount(rows.position[places], minlength=1 + POSITIONS)
         self.position_share.add_(torch.from_numpy(counts).to(self.position_share))
         # The first chunk is learned in halves, so that even a log of one chunk is validated.
         size = len(rows) if self.optimiser.steps else -(-len(rows) // 2)

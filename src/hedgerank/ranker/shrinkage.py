@@ -42,6 +42,10 @@ class Shrinkage(nn.Module):
         self.moments.mul_(kept).add_(torch.from_numpy(sums).to(self.moments))
         self.evidence.mul_(kept)
 
+    def forget(self, tasks: list[int]) -> None:
+        """Start afresh for tasks whose labels are on another scale now."""
+        self.moments[:, tasks] = self.evidence[:, tasks] = 0
+
     def validate(self, links: Array, labels: Array, observed: Array, weight: Array) -> None:
         """Revise `trust` by the unshrunk [n, tasks] links of rows that are not yet learned."""
         base, variance = self._base_rate()

@@ -1,5 +1,6 @@
 """Scoring and ranking whole files and frames."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from hedgerank.core.parallel import ahead, mapped
 from hedgerank.core.rows import Rows
 from hedgerank.features.fields import read_fields, require_fields
 from hedgerank.features.reading import chunks_of
+from hedgerank.features.strangers import UnseenIdCount
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.header import loose
 from hedgerank.io.sources import Source
@@ -145,8 +147,12 @@ def parsed(
     threads: int,
     request_column: str | None = None,
 ) -> Iterator[tuple[Chunk, Rows]]:
-    """Each chunk with its rows to score, which also hold these fields and request ids."""
+    """Each chunk with its rows to score, which also hold these fields and request ids.
+
+    After the last, it logs a warning if most ids were strangers to the model.
+    """
     parser, spellings = scorer.encoder.parser, dict[str, str]()
+    unseen_ids = UnseenIdCount(scorer.encoder)
     time = scorer.config.log.time if scorer.config.live else None
 
     def check(source: Source) -> None:
@@ -163,12 +169,18 @@ def parsed(
             rows = replace(rows, request_id=ids)
         if time and chunk.has(time):
             rows = replace(rows, time=parser.times(chunk))
+        unseen_ids.add(rows)
         for name in chunk.frame.columns:  # files that spell a column differently fill one column
             if chunk.source.find(first := spellings.setdefault(loose(name), name)) == name != first:
                 chunk.frame = chunk.frame.rename({name: first})
         return chunk, rows
 
-    return ahead(map(parse, chunks_of(sources, check, "Scoring")), threads)
+    def chunks() -> Iterator[tuple[Chunk, Rows]]:
+        yield from map(parse, chunks_of(sources, check, "Scoring"))
+        for note in unseen_ids.notes():
+            logging.getLogger("hedgerank").warning(note)
+
+    return ahead(chunks(), threads)
 
 
 def _no_rows(sources: Sequence[Source], names: Sequence[str]) -> pl.DataFrame:

@@ -139,7 +139,7 @@ class Counters:
         """One absurd label must not move its item to the top, or the mean of all rows."""
         first = np.isinf(self._bounds[1, task])
         if len(labels) >= (1 if first else _ENOUGH_LABELS):
-            centre = float(np.median(labels)) if self._kinds[task] == "real" else 0.0
+            centre = float(np.median(labels))
             if math.isfinite(limit := outlier_limit(labels - centre)):
                 self._next_bounds[:, task] = centre - limit, centre + limit
         if first:

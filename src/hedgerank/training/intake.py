@@ -73,6 +73,8 @@ class Intake:
                 continue
             self._spool.add(rows, _parts(rows, periods, rng), source)
             self.times |= _span(rows)
+            if sources[source].unlearned:  # it comes after all files
+                self.learned.count_given_files()
             self.learned.add(source, rows, periods)
             self._summarise(source, rows, periods)
             for observe in observers:
@@ -84,16 +86,14 @@ class Intake:
         """Take what was learned before out of the spool, and enter the rest in the index."""
         learned, new = self.learned, []
         copies: Counter[tuple[int, int, int]] = Counter()
-        # What has been accepted so far from files and from the server. The largest come first.
-        files, server = IngestionIndex(), IngestionIndex()
+        files = IngestionIndex()  # what has been accepted from them so far; the largest come first
         for (source, period), delivery in sorted(learned.found.items(), key=lambda e: -e[1].rows):
             is_served = self._sources[source].unlearned
             copies[summary := (period, delivery.rows, delivery.digest)] += 1
             known = learned.is_exact_repeat(source, period)
             known |= copies[summary] > 1 and not is_served
             if not known and redelivered != "learn":
-                others = [files] if is_served else [files, server]
-                fault = self._repetition(source, period, others)
+                fault = self._repetition(source, period, IngestionIndex() if is_served else files)
                 if fault and redelivered == "refuse":
                     raise RefusedError(f"{self._sources[source].name}: {fault}")
                 known = bool(fault)
@@ -102,7 +102,8 @@ class Intake:
                 del self._summaries[source, period]
                 self.skipped += delivery.rows
             else:
-                (server if is_served else files).add(period, delivery)
+                if not is_served:
+                    files.add(period, delivery)
                 new.append((source, period))
                 if self._parser.config.log.time and learned.was_learned(period):
                     self.late += delivery.rows
@@ -135,7 +136,7 @@ class Intake:
             earlier = self._summaries.get((source, period))
             self._summaries[source, period] = earlier + summary if earlier else summary
 
-    def _repetition(self, source: int, period: int, others: list[IngestionIndex]) -> str | None:
+    def _repetition(self, source: int, period: int, files: IngestionIndex) -> str | None:
         """Why a source's rows of a period would count twice, if they would."""
         delivery, what = self.learned.found[source, period], self.learned.name_rows(period)
         if how := self.learned.resemblance(source, period):
@@ -145,7 +146,7 @@ class Intake:
                 "periods out, or --redelivered learn to take them all; or roll back, and update "
                 "with the corrected file."
             )
-        share = max(index.overlap(period, delivery) for index in others)
+        share = files.overlap(period, delivery)
         # With no time of day, files may well share many pairs of a user and an item.
         least = 0 if any(time % _QUARTER_HOUR for time in self.times) else 0.9
         if delivery.rows >= _FEWEST_COMPARED and share > least:

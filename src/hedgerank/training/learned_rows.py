@@ -16,6 +16,7 @@ from hedgerank.training.time_shifts import ShiftCounts
 # Where a model keeps its ingestion indexes. The server's log has its own, because its bookmarks
 # already say which of its rows are new: it is only ever compared with what came from files.
 FROM_FILES, FROM_SERVER = "ledger", "served"
+_GIVEN_FILES = "given"
 
 
 class LearnedRowsCheck:
@@ -46,13 +47,20 @@ class LearnedRowsCheck:
             for period, chosen in rows_by_period(periods):
                 self._shifts[source, period, name].add(self._log, index, period, rows, chosen)
 
+    def count_given_files(self) -> None:
+        """Compare the server's rows from now on with the files that were added so far, too."""
+        if _GIVEN_FILES not in self._indexes:
+            index = self._indexes[_GIVEN_FILES] = IngestionIndex()
+            for (_, period), delivery in self.found.items():
+                index.add(period, delivery)
+
     def rows_by_period(self) -> Counter[int]:
         """How many rows each period has."""
         return Counter({period: total.rows for period, total in self._totals.items()})
 
     def was_learned(self, period: int) -> bool:
         """Whether the model has learned any rows of a period."""
-        return any(period in index for index in self._indexes.values())
+        return any(period in self._indexes[name] for name in (FROM_FILES, FROM_SERVER))
 
     def is_exact_repeat(self, source: int, period: int) -> bool:
         """Whether just these rows were learned: the source's, or those of all sources together."""
@@ -100,7 +108,7 @@ class LearnedRowsCheck:
 
     def state(self) -> SavedArrays:
         """The indexes, with all that was recorded, as a part of a model's arrays."""
-        return SavedArrays.of({name: index.state() for name, index in self._indexes.items()})
+        return SavedArrays.of({n: self._indexes[n].state() for n in (FROM_FILES, FROM_SERVER)})
 
     def _index_of(self, source: int) -> str:
         return FROM_SERVER if self._sources[source].unlearned else FROM_FILES
@@ -109,5 +117,5 @@ class LearnedRowsCheck:
         names = [FROM_FILES, FROM_SERVER]
         if self._sources[source].unlearned:
             # With no times, a request that is made again would look like a learned row.
-            names = [FROM_FILES] if self._log.time else []
-        return {name: self._indexes[name] for name in names if self._indexes[name]}
+            names = [FROM_FILES, _GIVEN_FILES] if self._log.time else []
+        return {name: self._indexes[name] for name in names if self._indexes.get(name)}

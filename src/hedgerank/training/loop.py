@@ -16,8 +16,9 @@ from hedgerank.core.rows import LoggedRows
 from hedgerank.features.learning import LearningEncoder
 from hedgerank.ranker.group import ALONE, ProcessGroup
 from hedgerank.signals.base import PeriodContext
+from hedgerank.training.checks.label_order import check_label_order
 from hedgerank.training.feed import Feed
-from hedgerank.training.monitor import Record, check_ordering, measure
+from hedgerank.training.monitor import Record, measure
 from hedgerank.training.network import Network, seeded
 from hedgerank.training.schedule import Period
 
@@ -91,7 +92,6 @@ class Loop:
         tick: Callable[[int], None],
     ) -> None:
         contexts: dict[str, PeriodContext] = {}
-        rows_left = period.rows
         for index, chunk in enumerate(chunks):
             self.network.resize(chunk.slots, chunk.evicted)
             if index == 0:
@@ -103,9 +103,8 @@ class Loop:
                     context.prior_variances = chunk.prior_variances
                 self._each_signal(contexts, "calibrate")
                 return
-            links = self._train(period, chunk.batch, rows_left)
+            links = self._train(period, chunk.batch)
             self._each_signal(contexts, "learn", chunk.batch, links)
-            rows_left -= chunk.rows
             tick(chunk.rows)
 
     def _predict(
@@ -121,12 +120,12 @@ class Loop:
             with seeded(config.training.seed, number):
                 prequential = network.view(sample) if network.signals else None
         record: Record = {"period": period.name, "rows": period.rows, "tasks": {}}
-        if sample and self.records:
-            links = prequential.links if prequential else network.links(sample)
-            record["tasks"] = measure(config, sample, links.cpu().numpy())
-        if self.guarded:
-            check_ordering(record, self.records)
         self.records.append(record)
+        if sample and len(self.records) > 1:
+            links = (prequential.links if prequential else network.links(sample)).cpu().numpy()
+            record["tasks"] = measure(config, sample, links)
+            if self.guarded:
+                check_label_order(config, sample, links, self.records)
         return {
             name: PeriodContext(
                 number=number,
@@ -141,12 +140,12 @@ class Loop:
             for name in network.signals
         }
 
-    def _train(self, period: Period, batch: LabelledBatch, rows_left: int) -> Tensor:
+    def _train(self, period: Period, batch: LabelledBatch) -> Tensor:
         """The ranker learns a chunk. Returns the links that it gave the impressions first."""
         ranker, shown = self.network.ranker, batch.impression
         links = np.where(shown[:, None], batch.given, np.float32("nan"))
         if ranker:
-            own = ranker.learn(batch, period.pace, rows_left, self.group)
+            own = ranker.learn(batch, period.pace, self.group)
             links[shown] = np.where(ranker.built_in, own.cpu().numpy(), links[shown])
         return torch.from_numpy(links).to(self.network.device)
 

@@ -1,6 +1,5 @@
-"""Prequential metrics for each period, and the checks that need the network."""
+"""Prequential metrics for each period, and the check that training has not diverged."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,10 @@ from hedgerank.core import metrics
 from hedgerank.core.arrays import Array
 from hedgerank.core.batches import LabelledBatch
 from hedgerank.core.errors import RefusedError
-from hedgerank.core.links import from_link
+from hedgerank.core.links import Kind, from_link
 from hedgerank.core.saved import SavedArrays
-from hedgerank.training.checks.refusal import refusal
 
 Record = dict[str, Any]
-
-_RECENT = 7  # periods that define what is usual
-_SIGMAS = 4
-_LEAD_KEPT = 1 / 3  # of the usual AUC over 0.5
-_SMALLEST_LOSS = 0.05
 
 
 def measure(config: Config, sample: LabelledBatch, links: Array) -> dict[str, Record]:
@@ -27,11 +20,10 @@ def measure(config: Config, sample: LabelledBatch, links: Array) -> dict[str, Re
     measured: dict[str, Record] = {}
     for index, (name, kind) in enumerate(config.kinds.items()):
         labels, link, weight = sample.labels[:, index], links[:, index], sample.weight
-        known = ~np.isnan(labels) & ~np.isnan(link) & (weight > 0)
-        if known.any():
+        if (known := measurable(sample, links, index)).any():
             labels, weight = labels[known].astype(np.float64), weight[known]
             predictions = from_link(kind, link[known].astype(np.float64))
-            high = labels == 1 if kind == "binary" else labels > np.median(labels)
+            high = is_high(kind, labels)
             values = {
                 "auc": metrics.auc(high, link[known], weight),
                 "rmse": metrics.mean((labels - predictions) ** 2, weight) ** 0.5,
@@ -43,23 +35,14 @@ def measure(config: Config, sample: LabelledBatch, links: Array) -> dict[str, Re
     return measured
 
 
-def check_ordering(now: Record, earlier: Sequence[Record]) -> None:
-    """Refuse a period whose labels no longer follow the predictions.
+def measurable(sample: LabelledBatch, links: Array, task: int) -> Array:
+    """Which rows have a label, a prediction and a weight for the task with this index."""
+    return ~np.isnan(sample.labels[:, task]) & ~np.isnan(links[:, task]) & (sample.weight > 0)
 
-    Labels that were joined to the wrong rows keep their rate, so only the model can tell.
-    """
-    for task, measured in now["tasks"].items():
-        recent = (each["tasks"].get(task, {}).get("auc") for each in earlier[-_RECENT:])
-        aucs, auc = [each for each in recent if each is not None], measured["auc"]
-        if auc is None or not aucs:
-            continue
-        usual, rows, positives = float(np.median(aucs)), measured["rows"], measured["positives"]
-        error = (rows / (12 * positives * (rows - positives))) ** 0.5
-        if auc + _SIGMAS * error < min(0.5 + (usual - 0.5) * _LEAD_KEPT, usual - _SMALLEST_LOSS):
-            raise refusal(
-                f'on {now["period"]}, task "{task}" has an AUC of {auc:.3f}, where about '
-                f"{usual:.3f} is usual. Its labels may have been joined to the wrong rows."
-            )
+
+def is_high(kind: Kind, labels: Array) -> Array:
+    """The positives of an AUC: for a task that is not binary, the labels above the median."""
+    return labels == 1 if kind == "binary" else labels > np.median(labels)
 
 
 def check_finite(arrays: SavedArrays) -> None:

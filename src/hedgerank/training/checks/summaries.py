@@ -224,8 +224,9 @@ def _estimate(sums: Array, extremes: Array, *, is_share: bool) -> Estimate:
     weight = weights.sum()
     mean = totals.sum() / weight
     deviation = max(0, squares / weight - mean**2) ** 0.5
-    residuals = totals - mean * weights
-    error = max((residuals @ residuals) ** 0.5 / weight, deviation / rows**0.5)
+    # How far the mean would move without each cluster: a jackknife, so that one heavy user shows.
+    moves = (totals - mean * weights) / np.maximum(weight - weights, 1e-6 * weight)
+    error = max((moves @ moves) ** 0.5, deviation / rows**0.5)
     if is_share:
         error = error / deviation if deviation > 1e-6 else rows**-0.5
     clusters = int(np.count_nonzero(weights))

@@ -69,4 +69,4 @@ def _kappa(old: Array, new: Array) -> float | None:
 
 def _varies(values: Array) -> bool:
     """Whether enough ids differ from the commonest value to show an agreement."""
-    return len(values) - np.unique(values, return_counts=True)[1].max() >= FEWEST_IDS / 2
+    return len(values) - int(np.unique(values, return_counts=True)[1].max()) >= FEWEST_IDS / 2
