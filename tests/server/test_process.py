@@ -173,6 +173,7 @@ def test_a_worker_that_is_ready_has_nothing_left_to_compile(site, tmp_path, live
     lists = [[1], list(range(600)), ["a", 1.5], [rich], [rich, 7, {"video_id": 2**70}]]
     context, event = {"source": "popular"}, {"user_id": "new", "is_click": 1}
     ranks = [("/rank", {"id": "r", "candidates": each, "context": context}) for each in lists]
+    ranks += [("/recommend", {"context": context} | by) for by in ({"user": 1}, {"recent": [1, 2]})]
     outcomes = [
         ("/feedback", {"id": "r", "items": [{"item": 7, "is_click": 1}]}),
         ("/feedback", {"id": "r", "items": [{"item": 7, "is_like": 1}, {"item": "é"}]}),

@@ -174,3 +174,4 @@ def test_a_model_of_logged_scores_needs_one_for_each_candidate(site, video):
     items = client.post("/rank", json={"candidates": scored}).json()["items"]
     assert items == [{"item": 2, "score": 0.3}, {"item": 1, "score": 0.1}]
     assert "true_click" in client.post("/rank", json={"candidates": [1]}).json()["error"]
+    assert client.post("/recommend", json={}).status_code == 409

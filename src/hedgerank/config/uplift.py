@@ -1,6 +1,5 @@
 """The config of the uplift signal."""
 
-from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from hedgerank.config import Config
 
 Rule = Literal[
-    "posterior",
     "certified",
     "coco-1-alpha",
     "coco-1-beta",
@@ -26,10 +24,9 @@ Rule = Literal[
     "average",
 ]
 
-_NETWORK_OPTIONS = ("learner", "models", "prediction", "hidden", "dimension", "learning_rate")
-_RULE_OPTIONS: dict[str, Callable[[str], bool]] = {
-    **dict.fromkeys(_NETWORK_OPTIONS, lambda rule: rule != "posterior"),
-    "gate": lambda rule: rule == "posterior",
+NEVER = -1e30  # the threshold of a row that nothing suppresses: finite, so any format can hold it
+
+_RULE_OPTIONS = {
     "mirror": lambda rule: rule.startswith("coco"),
     "observed": lambda rule: rule.endswith("alpha"),
     "centre": lambda rule: rule == "coco-f-beta",
@@ -63,8 +60,7 @@ class Uplift(SignalSection):
     dimension: PositiveInt = 4
     learning_rate: PositiveFloat | None = None
 
-    rule: Rule = "posterior"
-    gate: bool = True  # suppress nothing until a test has shown that showing has some effect
+    rule: Rule = "certified"
     alpha: float = Field(default=0.05, gt=0, lt=1)
     mirror: bool = False
     observed: str | None = None
@@ -87,10 +83,7 @@ class Uplift(SignalSection):
         return self.models or (5 if self.scales_by_row else 1)
 
     def columns(self, name: str, config: Config) -> list[str]:
-        parts = ["if_shown", "threshold", "suppress"]
-        if self.rule == "posterior":
-            parts += ["sd", "p_harm"]
-        return [name, *(f"{name}.{part}" for part in parts)]
+        return [name, *(f"{name}.{part}" for part in ("if_shown", "threshold", "suppress"))]
 
     def default_value(self) -> dict[str, float]:
         return {"uplift.if_shown": 1.0}
@@ -163,14 +156,6 @@ class Uplift(SignalSection):
                 "uplift: there are no features to learn from. List some in [features]."
             )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _networks_imply_a_rule(cls, given: Any) -> Any:
-        """The default rule has no networks, so a config that shapes them gets one that does."""
-        if isinstance(given, Mapping) and not given.keys().isdisjoint(_NETWORK_OPTIONS):
-            return {"rule": "certified", **given}
-        return given
-
     @model_validator(mode="after")
     def _describes_a_trial(self) -> Self:
         if not isinstance(self.propensity, str) and not 0 < self.propensity < 1:
@@ -193,7 +178,7 @@ class Uplift(SignalSection):
             raise ValueError(
                 f'rule "{self.rule}" needs each row\'s observed uplift, and a logged row has none: '
                 "it was shown or it was not. Name a column of paired or pooled estimates as "
-                "`observed`, or use a beta variant or the default rule."
+                '`observed`, or use a beta variant or the rule "certified".'
             )
         if self.rule.startswith("coco-m") and not self.by:
             raise ValueError(f'rule "{self.rule}" scales by group, so it needs `by`.')

@@ -20,13 +20,7 @@ class Columnar:
     """
 
     def __len__(self) -> int:
-        sizes = [0]  # as those of `leaves`, which is too slow for every request
-        for value in vars(self).values():
-            if isinstance(value, dict):
-                sizes += map(len, value.values())
-            elif value is not None:
-                sizes.append(len(value))
-        return max(sizes)
+        return max(map(len, self.leaves()), default=0)
 
     def leaves(self) -> Iterator[Leaf]:
         """Every array and frame, in a fixed order."""

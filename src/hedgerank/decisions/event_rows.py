@@ -18,10 +18,7 @@ _NO_TRIAL = {"propensity": 1.0, "rewards": np.nan, "observed": np.nan}
 
 def stated(events: SentFields, column: LogColumn) -> Array:
     """A column as events state it. It is NaN unless all the fields that it is made of are there."""
-    values = events.numbers(column)
-    for name in inputs_of(column):
-        values[~events.values_of(name).given] = np.nan
-    return values
+    return np.where(events.has_all(inputs_of(column)), events.numbers(column), np.nan)
 
 
 def event_column(events: SentFields, column: LogColumn) -> Array:
@@ -43,7 +40,9 @@ def event_rows(events: SentFields, times: Array) -> LoggedRows:
     requests = events.keys(log.request, MISSING) if log.request else np.full(events.size, MISSING)
     everyone = np.ones(events.size, bool)
     rows = parser.logged_rows(events.rows(times), values, everyone, requests)
-    rows = replace(rows, served=everyone)
+    rows = replace(
+        rows, served=everyone, item_ids=events.item_ids() if parser.keeps_item_ids else None
+    )
     if log.of_events:
         return rows
     labelled = [~np.isnan(labels) for labels in rows.labels.values()]

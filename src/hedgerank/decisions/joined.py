@@ -172,7 +172,9 @@ class Joined:
             .group_by("request", "digest", maintain_order=True)
             .agg(pl.col("slot", "time").first(), pl.col("learned").any())
         )
-        self.skipped["duplicate"] = int((~calls["learned"]).sum() - (~distinct["learned"]).sum())
+        self.skipped["duplicate"] = len(calls.filter(learned=False)) - len(
+            distinct.filter(learned=False)
+        )
         return distinct
 
     def _matched(self, requests: Array) -> Array:

@@ -14,7 +14,6 @@ from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.joined import Joined
 from hedgerank.decisions.json_columns import JsonField
 from hedgerank.decisions.sent_fields import SentFields
-from hedgerank.features.catalogue import ids_of
 from hedgerank.features.parsing import Parser, valid
 from hedgerank.policy.fields import CandidateField
 
@@ -104,8 +103,7 @@ class JoinedRows:
         requests = self._request_keys[self._owners[which]]
         rows = self._parser.logged_rows(self.rows(which), values, seen, requests)
         if self._parser.keeps_item_ids:
-            ids = self._joined.given(str(self._parser.config.log.item)).take(which).texts()
-            rows = replace(rows, item_ids=ids_of(ids, typed=False))
+            rows = replace(rows, item_ids=self._given(which).item_ids())
         return replace(rows, served=np.ones(len(which), bool))
 
     def _values(self, column: LogColumn, which: Array, seen: Array, in_trial: Array) -> Array:

@@ -91,8 +91,8 @@ class Journal:
             self._exchange()
         try:
             self._appender.append(b"".join([each.record for each in batch]), hour, durable=durable)
-        except OSError as error:
-            self._fail(batch, error)
+        except Exception as error:  # if this thread ended, feedback would wait for ever
+            self._fail(batch, error if isinstance(error, OSError) else OSError(str(error)))
             return
         self._exchange()
         if self._told is not None:

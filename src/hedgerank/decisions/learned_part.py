@@ -54,9 +54,10 @@ class LearnedPart:
 
     def _has_news(self, segments: Sequence[Segment], number: int) -> bool:
         segment, following = segments[number], segments[number + 1 : number + 2]
-        if self._bookmarks.learned_up_to(segment.key) >= segment.size():
+        if following and (after := record_at(following[0], 0)) and self._in_files(after):
             return False
-        return not (following and (after := record_at(following[0], 0)) and self._in_files(after))
+        learned = self._bookmarks.learned_up_to(segment.key)
+        return learned < segment.size() and len(segment.index(learned).records) > 0
 
     def _in_files(self, record: Record) -> bool:
         return bool(record.stamps["time"].max() <= self.files_end(record.frame.model_clock))

@@ -94,6 +94,7 @@ class LiveRows:
             impression=np.ones(size, bool),
             labels=labels,
             weight=weight,
+            item_ids=given.item_ids(),
         )
 
 

@@ -151,7 +151,7 @@ class Segment:
 
 def segments_of(folders: Sequence[Place]) -> list[Segment]:
     """The files in these folders, oldest first. Of several copies of one, the longest counts."""
-    found = []
+    found: list[Segment] = []
     for folder in folders:
         if not is_decision_log(folder):
             raise DataError(

@@ -15,8 +15,10 @@ from hedgerank.core.errors import ConfigError, HedgerankError
 from hedgerank.core.keys import Keys, keys_of
 from hedgerank.core.rows import Rows
 from hedgerank.decisions.json_columns import JsonField
+from hedgerank.features.catalogue import ids_of
 from hedgerank.features.parsing import Parser
 from hedgerank.features.values import Conversion, feature_conversion, field_conversion
+from hedgerank.io.chunks import Chunk
 from hedgerank.io.expressions import Use, parse_expression
 from hedgerank.io.sources import open_sources
 from hedgerank.policy.fields import CandidateField
@@ -114,6 +116,21 @@ class SentFields:
             values.given, keys_of(values.texts(), self.parser.matching(name)), otherwise
         )
 
+    def item_ids(self) -> pl.DataFrame | None:
+        """The items as they were sent, by which a catalogue names them."""
+        item = self.parser.config.log.item
+        return ids_of(self.values_of(item).texts(), typed=False) if item else None
+
+    def has_all(self, names: Iterable[str]) -> Array:
+        """Which rows have every one of some fields, be it null."""
+        return np.all([np.ones(self.size, bool), *(self.values_of(n).given for n in names)], axis=0)
+
+    def fail(self, condition: str) -> Array:
+        """Which rows a SQL condition leaves out. One that lacks any of its columns is kept."""
+        inputs = dict(parse_expression(condition).inputs)
+        holds = self._evaluated(inputs, lambda chunk: chunk.satisfies(condition).astype(float))
+        return self.has_all(inputs) & (holds != 1)
+
     def names(self, name: str) -> Array:
         """A field that holds text to print, as its first bytes."""
         texts = self.values_of(name).texts().fill_null("")
@@ -126,7 +143,7 @@ class SentFields:
         values = self._numbers(source)  # "is-click" may be the name of a field
         if (inputs := inputs_of(column)).keys() == {source}:
             return values
-        computed = self._evaluated(source, inputs)
+        computed = self._evaluated(inputs, lambda chunk: chunk.numbers(source))
         return np.where(np.isnan(computed), values, computed)
 
     def _extra(self, fields: Sequence[CandidateField]) -> Columns:
@@ -150,13 +167,13 @@ class SentFields:
             return pl.Series(self.served[name], nan_to_null=True)
         return self.values_of(name).texts()
 
-    def _evaluated(self, expression: str, inputs: Mapping[str, Use]) -> Array:
+    def _evaluated(self, inputs: Mapping[str, Use], compute: Callable[[Chunk], Array]) -> Array:
         options = self.parser.config.log.unfiltered_options
         columns = {name: self._input(name, use) for name, use in inputs.items()}
         frame = pl.DataFrame(columns or {"row": np.arange(self.size)})
 
         def evaluate(part: slice) -> Array:
             (source,) = open_sources(frame[part], options)
-            return next(source.chunks(rows=self.size)).numbers(expression)
+            return compute(next(source.chunks(rows=self.size)))
 
         return tolerantly(evaluate, slice(0, self.size), np.array([np.nan]))

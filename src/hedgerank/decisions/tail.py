@@ -53,21 +53,20 @@ class Record(NamedTuple):
         return self.frame.payload(self.data)
 
     def portable(self) -> bytes:
-        """The record with its origin, as `copy_of` takes it on another machine."""
+        """The record with its origin, to send to another machine."""
         return _ORIGIN.pack(*self.origin) + self.data[self.frame.start : self.frame.end]
 
 
-def origin_of(portable: bytes) -> Origin:
-    """Where a `portable` record was first written."""
-    return Origin(*_ORIGIN.unpack_from(portable))
+def from_portable(portable: bytes) -> Record | None:
+    """What `Record.portable` was called on, or None if this is nothing of the kind."""
+    frame = frame_at(portable, _ORIGIN.size)
+    return Record(Origin(*_ORIGIN.unpack_from(portable)), frame, portable) if frame else None
 
 
-def copy_of(portable: bytes) -> bytes:
+def copy_of(record: Record) -> bytes:
     """A record that holds another machine's. It has no stamps, so only the live state reads it."""
-    inner = frame_at(portable, _ORIGIN.size)
-    return framed(
-        RecordKind.COPY, stamps_of(0, []), portable, Terms(limit=inner.limit if inner else 0)
-    )
+    terms = Terms(limit=record.frame.limit)
+    return framed(RecordKind.COPY, stamps_of(0, []), record.portable(), terms)
 
 
 def record_at(segment: Segment, start: int) -> Record | None:
@@ -81,9 +80,7 @@ def record_at(segment: Segment, start: int) -> Record | None:
 def _unwrapped(place: Origin, frame: Frame, data: Buffer) -> Record | None:
     if frame.kind != RecordKind.COPY:
         return None if frame.kind == RecordKind.DAMAGED else Record(place, frame, data)
-    portable = frame.payload(data) or b""
-    inner = frame_at(portable, _ORIGIN.size)
-    return Record(origin_of(portable), inner, portable) if inner else None
+    return from_portable(frame.payload(data) or b"")
 
 
 class LogTail:

@@ -12,8 +12,6 @@ from hedgerank.policy.step import Step
 from hedgerank.policy.steps.limit import Limit
 from hedgerank.policy.steps.pin import Pin
 
-type _Counts = dict[np.uint64, int]  # how many of the placed candidates have each key
-
 _FREE = -1  # a place that no candidate has taken
 
 
@@ -134,7 +132,7 @@ def _fill_top(
 
 
 @compiled
-def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: _Counts) -> bool:
+def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: dict[int, int]) -> bool:
     for column, key in enumerate(keys):
         if top[column] >= depth and counts.get(key, 0) >= at_most[column]:
             return False
@@ -142,7 +140,7 @@ def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: _Count
 
 
 @compiled
-def _count(keys: Keys, top: Array, depth: int, counts: _Counts) -> None:
+def _count(keys: Keys, top: Array, depth: int, counts: dict[int, int]) -> None:
     """Count a candidate's keys. Missing values are not one author, and a repeated tag is one."""
     for column, key in enumerate(keys):
         if top[column] >= depth and key != MISSING and key not in keys[:column]:

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from hedgerank.core.errors import RefusedError
 from hedgerank.decisions.framing import SECOND, key_of
 from hedgerank.decisions.journal import Journal
 from hedgerank.server import housekeeping
@@ -68,6 +69,7 @@ class Worker:
         self.app = Starlette(
             routes=[
                 self._route("POST", "/rank", self._rank),
+                self._route("POST", "/recommend", self._recommend),
                 self._route("POST", "/feedback", self._feedback),
                 self._route("POST", "/events", self._events),
                 self._route("GET", "/metrics", self._scrape),
@@ -159,6 +161,16 @@ class Worker:
         deployment, body = await self._read(request)
         call = deployment.parse(body, self._now())
         await self._queue.answer(deployment, call)
+        self._recorder.answered(deployment, call)
+        return json_response(deployment.reply(call))
+
+    async def _recommend(self, request: Request) -> Response:
+        deployment, body = await self._read(request)
+        self._follow(deployment)
+        try:
+            call = deployment.recommend(body, self._now(), self._rng)
+        except RefusedError as error:
+            raise HTTPException(409, str(error)) from None
         self._recorder.answered(deployment, call)
         return json_response(deployment.reply(call))
 

@@ -46,7 +46,7 @@ class LimitedConnection(HttpToolsProtocol):
             self._timer.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._incomplete = True
         super().data_received(data)
         self._note_activity()

@@ -107,7 +107,7 @@ def _choices(calls: Sequence[RankCall], shuffle: float) -> Columns:
         free = [
             len(r.order) - (0 if r.pinned is None else r.pinned[r.order].sum()) for r in rankings
         ]
-        by_chance = np.where(pinned, 1, 1 / np.maximum(1, free).repeat(counts))
+        by_chance = np.where(pinned, 1, 1 / np.array(free).clip(min=1).repeat(counts))
         chance[returned] = (1 - shuffle) * (order == np.concatenate(intended)) + shuffle * by_chance
     return {
         "index": np.arange(total) - starts.repeat(sizes),

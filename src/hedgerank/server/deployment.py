@@ -17,11 +17,13 @@ from hedgerank.core.keys import plain_text
 from hedgerank.decisions.follower import LogFollower
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.withholding import Flips
-from hedgerank.scoring.ranking import Decider, score_together
+from hedgerank.scoring.ranking import Answer, Decider, score_together
+from hedgerank.scoring.recommending import Recommender
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.server.outcome_protocol import OutcomeProtocol
 from hedgerank.server.protocol import Protocol, RankAnswer
 from hedgerank.server.rank_call import RankCall
+from hedgerank.server.trials import try_out
 
 ONLY_ARM = "default"
 
@@ -57,13 +59,14 @@ class Deployment:
         for name, arm in arms.items():
             try:
                 self._deciders[name] = Decider(scorer, arm.policy)
-                self._try_out(self._deciders[name])
+                try_out(self._deciders[name])
             except ModelError:
                 raise
             except HedgerankError as error:
                 raise ConfigError(
                     f'arm "{name}": {error}' if serving.arms else str(error)
                 ) from None
+        self._recommenders = {name: Recommender(each) for name, each in self._deciders.items()}
         self.counts_pending = any(each.counts_pending for each in self._deciders.values())
         read = [name for decider in self._deciders.values() for name in decider.field_names.names]
         self.protocol = Protocol(scorer.encoder.parser, self.serving, read)
@@ -80,44 +83,47 @@ class Deployment:
 
     def parse(self, text: bytes, time: int) -> RankCall:
         """Read the body of /rank, which came at a time in microseconds, or raise a DataError."""
-        body = self.protocol.rank_request(text)
-        name, user = secrets.token_hex(16) if body.id is None else body.id, body.user
-        context = msgspec.to_builtins(body.context) or {}
-        if user is None:
-            user = context.get(self.scorer.config.log.user)
-        arm = self.arm_of(user, name)
-        call = RankCall(
-            body=body,
-            id=name,
-            user=user,
-            context=context,
-            arm=arm,
-            time=time,
-            candidates=body.candidates,
-        )
-        if body.candidates:
-            clock = time // 1000 if self.scorer.config.live else None
-            candidates = self.protocol.columns_of(body.candidates)
-            call.request = self._deciders[arm].request(user, candidates, context, clock)
+        call = self._call(self.protocol.rank_request(text), time)
+        call.candidates = call.body.candidates
+        if call.candidates:
+            candidates, decider = (
+                self.protocol.columns_of(call.candidates),
+                self._deciders[call.arm],
+            )
+            call.request = decider.request(call.user, candidates, call.context, self._clock(time))
         return call
 
     def decide(self, calls: Sequence[RankCall], rng: np.random.Generator | None) -> None:
         """Give each call its answer or its error. With no `rng`, nothing is left to chance."""
         asked = [(call, call.request) for call in calls if call.request]
-        scores, serving = score_together(self.scorer, [each for _, each in asked]), self.serving
+        scores = score_together(self.scorer, [each for _, each in asked])
         for (call, request), scored in zip(asked, scores, strict=True):
-            flips = None
-            if rng and serving.flip:
-                flips = Flips(chance=serving.flip, top=call.body.top, rng=rng)
             try:
-                answer = self._deciders[call.arm].decide(request, scored, flips)
+                answer = self._deciders[call.arm].decide(request, scored, self._flips(call, rng))
             except DataError as error:
                 call.error = error
-                continue
-            if rng and serving.shuffle and rng.random() < serving.shuffle:
-                call.unshuffled = answer.ranking.order
-                answer = replace(answer, ranking=answer.ranking.shuffled(rng))
-            call.answer = answer
+            else:
+                self._settle(call, answer, rng)
+
+    def recommend(self, text: bytes, time: int, rng: np.random.Generator | None) -> RankCall:
+        """Answer the body of /recommend, with what was retrieved as the call's candidates.
+
+        Raises a DataError for a bad body, and a RefusedError if the model cannot recommend.
+        """
+        call = self._call(body := self.protocol.recommend_request(text), time)
+        answer = self._recommenders[call.arm].answer(
+            call.user,
+            call.context,
+            top=body.top,
+            recent=body.recent,
+            exclude=body.exclude,
+            time=self._clock(time),
+            flips=self._flips(call, rng),
+        )
+        if answer.items:
+            call.candidates = answer.items
+            self._settle(call, answer, rng)
+        return call
 
     def reply(self, call: RankCall) -> RankAnswer:
         """The body of the answer to a call that has been decided."""
@@ -125,32 +131,23 @@ class Deployment:
         items: Any = answer.listed(body.top, explain=body.explain) if answer else []
         return RankAnswer(id=call.id, model_version=self.version, arm=call.arm, items=items)
 
-    def _try_out(self, decider: Decider) -> None:
-        """Rank candidates of which nothing is known, in each way that a request may give them.
+    def _call(self, body: Any, time: int) -> RankCall:
+        name, user = secrets.token_hex(16) if body.id is None else body.id, body.user
+        context = msgspec.to_builtins(body.context) or {}
+        if user is None:
+            user = context.get(self.scorer.config.log.user)
+        arm = self.arm_of(user, name)
+        return RankCall(body=body, id=name, user=user, context=context, arm=arm, time=time)
 
-        That loads a text encoder and compiles what a request runs, before the first one comes.
-        """
-        parser, config = self.scorer.encoder.parser, self.scorer.config
-        blank: dict[str, Any] = dict.fromkeys(map(parser.column, parser.types))
-        blank |= dict.fromkeys(decider.field_names.names)
-        blank |= dict.fromkeys(config.features.text, "text")
-        blank |= {str(column.source): 0.5 for column in parser.predictions}
-        clock = 0 if config.live else None
-        requests = [decider.request(None, [blank] * size, None, clock) for size in (1, 2)]
-        if config.log.item:
-            shared = {name: None for name in blank if name not in parser.described} | {
-                name: value for name, value in blank.items() if value is not None
-            }
-            requests += [decider.request(1, ids, shared, clock) for ids in ([1, 2], ["a", "é"])]
-        flips = Flips(chance=0.5, top=1, rng=np.random.default_rng(0))
-        for together in (requests, *([each] for each in requests)):
-            for request, scored in zip(
-                together, score_together(self.scorer, together), strict=True
-            ):
-                decider.decide(request, scored, flips if len(together) > 1 else None)
-                for name, column in scored.columns.items():
-                    if column.dtype.kind == "f" and not np.isfinite(column).all():
-                        raise ModelError(
-                            f'Model {self.version} is broken: "{name}" is not a number. Go back '
-                            "with `hedgerank rollback`."
-                        )
+    def _clock(self, time: int) -> int | None:
+        return time // 1000 if self.scorer.config.live else None
+
+    def _flips(self, call: RankCall, rng: np.random.Generator | None) -> Flips | None:
+        chance = self.serving.flip
+        return Flips(chance=chance, top=call.body.top, rng=rng) if rng and chance else None
+
+    def _settle(self, call: RankCall, answer: Answer, rng: np.random.Generator | None) -> None:
+        if rng and self.serving.shuffle and rng.random() < self.serving.shuffle:
+            call.unshuffled = answer.ranking.order
+            answer = replace(answer, ranking=answer.ranking.shuffled(rng))
+        call.answer = answer

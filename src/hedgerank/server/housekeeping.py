@@ -35,16 +35,25 @@ class Housekeeper:
     ) -> None:
         self._log, self._model, self._metrics, self._clock = log, Folder(model), metrics, clock
         self._warned: float | None = None
+        self._bookmarks: dict[tuple[Path, int], Bookmarks] = {}  # reading a version verifies it all
 
     def tidy(self, keep_days: float | None) -> None:
         """Remove old hours if `keep_days` is set, and warn if space is running out."""
-        if keep_days is not None:
-            # A rollback brings back the version before, which must find what it has to learn.
-            models = [Bookmarks.of(Snapshot.read(each).arrays) for each in self._model.versions()]
-            oldest = int(self._clock() / 3600 - 24 * keep_days)
-            if hours := remove_learned(self._log, oldest, models):
-                logger.info("Removed %d learned hours from %s.", hours, self._log)
-        self._check_space(keep_days)
+        try:
+            if keep_days is not None:
+                self._remove_before(int(self._clock() / 3600 - 24 * keep_days))
+        finally:
+            self._check_space(keep_days)
+
+    def _remove_before(self, hour: int) -> None:
+        # A rollback brings back the version before, which must find what it has to learn.
+        versions = [(path, path.stat().st_mtime_ns) for path in self._model.versions()]
+        self._bookmarks = {
+            each: self._bookmarks.get(each) or Bookmarks.of(Snapshot.read(each[0]).arrays)
+            for each in versions
+        }
+        if hours := remove_learned(self._log, hour, list(self._bookmarks.values())):
+            logger.info("Removed %d learned hours from %s.", hours, self._log)
 
     def _check_space(self, keep_days: float | None) -> None:
         disk, segments = shutil.disk_usage(self._log), segments_of([self._log])

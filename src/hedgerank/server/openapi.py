@@ -20,12 +20,12 @@ _REFUSALS = {
 def document(deployment: Deployment, *, secured: bool) -> dict[str, Any]:
     """The API as it is for this model: its features, labels and limits."""
     protocol, outcomes = deployment.protocol, deployment.outcomes
-    types = [protocol.rank_type, RankAnswer, Problem]
+    types = [protocol.rank_type, protocol.recommend_type, RankAnswer, Problem]
     types += [outcomes.feedback_type, Receipt, outcomes.events_type, EventsReceipt]
     references, schemas = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
-    rank, ranked, problem, feedback, receipt, events, counted = references
+    rank, recommend, ranked, problem, feedback, receipt, events, counted = references
 
     def operation(
         name: str, summary: str, answer: Any, refusals: dict[str, str], *, public: bool = False
@@ -59,6 +59,13 @@ def document(deployment: Deployment, *, secured: bool) -> dict[str, Any]:
         },
         "paths": {
             "/rank": post(rank, "rank", "Order one request's candidates", _json(ranked), _REFUSALS),
+            "/recommend": post(
+                recommend,
+                "recommend",
+                "Pick and order items from the whole catalogue",
+                _json(ranked),
+                _REFUSALS | {"409": "This model cannot recommend. The error says why."},
+            ),
             "/feedback": post(
                 feedback,
                 "feedback",

@@ -1,6 +1,7 @@
 """The bodies of /feedback and /events. Their types come from the model's config."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Annotated, Any, NamedTuple, Required, TypedDict
 
 import msgspec
@@ -16,6 +17,7 @@ from hedgerank.decisions.sent_fields import KNOWN_TO_SERVER, SentFields, inputs_
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.parsing import Parser, outside
 from hedgerank.features.values import parse_values
+from hedgerank.io.expressions import expression_columns
 from hedgerank.server.json_types import NUMBERS, Id, ValueTypes, decoded, list_of, refusing, struct
 
 MOST_FIELDS = 100  # of one reported item, or of a page
@@ -28,7 +30,7 @@ class Receipt(Struct):
 
 
 class EventsReceipt(Struct):
-    """So many events are on the disk, retries included."""
+    """So many events are on the disk, retries included, and without those that `where` drops."""
 
     events: int
 
@@ -86,8 +88,14 @@ class OutcomeProtocol:
                 keys.append(key_of(str(own)))
             else:
                 keys.append(NO_ID if call.id is None else key_of(f"{call.id}\n{number}"))
-        self._check_values(checked.events)
-        return Events(keys, checked.events)
+        rows = checked.events
+        if rows and (where := self._parser.config.log.where):
+            kept = (~SentFields.of_mappings(self._parser, rows).fail(where)).tolist()
+            # An empty row in place of each that is left out keeps the numbers in messages right.
+            self._check_values([row if keep else {} for row, keep in zip(rows, kept, strict=True)])
+            return Events(list(compress(keys, kept)), list(compress(rows, kept)))
+        self._check_values(rows)
+        return Events(keys, rows)
 
     def _check_values(self, rows: Sequence[dict[str, Any]]) -> None:
         """Refuse what types cannot: a bad time or vector, or an expression that is out of range."""
@@ -116,6 +124,9 @@ class OutcomeProtocol:
         parser, log = self._parser, self._parser.config.log
         texts = [log.request, *(c.source for c in parser.outcomes if c.domain not in NUMBERS)]
         fields = dict.fromkeys(map(str, filter(None, texts)), self._values.scalar)
+        fields |= dict.fromkeys(
+            expression_columns(log.where) if log.where else (), self._values.scalar
+        )
         fields |= self._inputs([*self._numbers, *parser.predictions])
         fields |= self._values.of_features(parser)
         if log.user:

@@ -1,4 +1,4 @@
-"""The bodies of /rank and of its answer. Their types come from the model's config."""
+"""The bodies of /rank and /recommend, and their answer. The types come from the model's config."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -11,9 +11,12 @@ from hedgerank.core.errors import DataError
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.parsing import Parser
 from hedgerank.features.requests import RawCandidates
-from hedgerank.server.json_types import NUMBERS, Id, ValueTypes, decoded, list_of, struct
+from hedgerank.retrieval.affinity import MOST_EXCLUDED
+from hedgerank.scoring.recommending import MOST_TOP, TOP
+from hedgerank.server.json_types import NUMBERS, Id, ValueTypes, decoded, list_of, refusing, struct
 
 _FIELDS_DOC = "Features of a candidate, or in `context` of all. Others are ignored."
+_ANY_OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 class Ranked(TypedDict):
@@ -55,9 +58,11 @@ class Protocol:
         self._names = FieldNames(read)
         self._fields = self._field_types(parser, serving)
         self._item = parser.config.log.item
-        self.rank_type = self._rank_type(only_known_fields=False)
+        self._known = self._fields_type(only_known=False)
+        self.rank_type = self._rank_type(self._known)
+        self.recommend_type = self._recommend_type()
         self._rank = msgspec.json.Decoder(self.rank_type)
-        self._plain_rank = msgspec.json.Decoder(self._rank_type(only_known_fields=True))
+        self._plain_rank = msgspec.json.Decoder(self._rank_type(self._fields_type(only_known=True)))
         self._raw_rank = msgspec.json.Decoder(_RawFields)
 
     def rank_request(self, body: bytes) -> Any:
@@ -72,6 +77,15 @@ class Protocol:
         raw = decoded(self._raw_rank, body)
         given = self._names.check([f for f in (raw.context, *raw.candidates) if type(f) is dict])
         return request if self._names.parents.isdisjoint(given) else self._unnested(body)
+
+    def recommend_request(self, body: bytes) -> Any:
+        """The body of /recommend, whose context is as in a `rank_request`."""
+        values = decoded(_ANY_OBJECT, body)
+        if isinstance(context := values.get("context"), dict):
+            self._names.check([context])
+            values["context"] = self._names.unnested(context)
+        with refusing():
+            return msgspec.convert(values, self.recommend_type)
 
     def columns_of(self, candidates: list[Any]) -> RawCandidates:
         """Those of a `rank_request` as the model reads them: ids, or the fields that any gives."""
@@ -92,7 +106,7 @@ class Protocol:
         def unnested(fields: Any) -> Any:
             return self._names.unnested(fields) if isinstance(fields, dict) else fields
 
-        values = decoded(msgspec.json.Decoder(), body)
+        values = decoded(_ANY_OBJECT, body)
         values["candidates"] = list(map(unnested, values["candidates"]))
         values["context"] = unnested(values.get("context"))
         return decoded(self._rank, msgspec.json.encode(values))
@@ -102,23 +116,40 @@ class Protocol:
         fields |= self._values.of_features(parser)
         return fields | {str(each.source): NUMBERS[each.domain] for each in parser.predictions}
 
-    def _rank_type(self, *, only_known_fields: bool) -> type[Struct]:
+    def _fields_type(self, *, only_known: bool) -> Any:
         names = {f"field_{number}": name for number, name in enumerate(self._fields)}
-        known: Any = msgspec.defstruct(
+        return msgspec.defstruct(
             "Fields",
             [(field, self._fields[name] | UnsetType, UNSET) for field, name in names.items()],
             namespace={"__doc__": _FIELDS_DOC},
             rename=names,
-            forbid_unknown_fields=only_known_fields,
+            forbid_unknown_fields=only_known,
             gc=False,
         )
-        candidate = known | self._values.id if self._item else known
+
+    def _rank_type(self, fields: Any) -> type[Struct]:
+        candidate = fields | self._values.id if self._item else fields
         return struct(
             "RankRequest",
             candidates=(list_of(candidate, self._most),),
-            user=(self._values.id | None, None),
-            context=(known | None, None),
-            id=(Id | None, None),
             top=(Annotated[int, Meta(ge=1, le=1 << 31)] | None, None),
-            explain=(bool, False),
+            **self._of_any_request(fields),
         )
+
+    def _recommend_type(self) -> type[Struct]:
+        items = list_of(self._values.id, MOST_EXCLUDED)
+        return struct(
+            "RecommendRequest",
+            top=(Annotated[int, Meta(ge=1, le=MOST_TOP)], TOP),
+            recent=(items, []),
+            exclude=(items, []),
+            **self._of_any_request(self._known),
+        )
+
+    def _of_any_request(self, fields: Any) -> dict[str, tuple[Any, Any]]:
+        return {
+            "user": (self._values.id | None, None),
+            "context": (fields | None, None),
+            "id": (Id | None, None),
+            "explain": (bool, False),
+        }

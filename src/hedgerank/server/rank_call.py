@@ -1,4 +1,4 @@
-"""One call to /rank, as it passes from the parser through the model to the log."""
+"""One call to /rank or /recommend, as it passes from the parser through the model to the log."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from hedgerank.scoring.ranking import Answer
 class RankCall:
     """A request and all that was decided about it. With no candidates, nothing is."""
 
-    body: Any  # as `Protocol.rank_request` gives it
+    body: Any  # as the `Protocol` gives it
     id: str | int
     user: Any
     context: dict[str, Any]
     arm: str
     time: int  # in microseconds since 1970
-    candidates: Sequence[Any]  # ids, or structs as `Protocol.rank_request` gives them
+    candidates: Sequence[Any] = ()  # ids, or structs as `Protocol.rank_request` gives them
     request: Request | None = None
     answer: Answer | None = None
     unshuffled: Array | None = None  # the policy's own order, if the answer's is a random one

@@ -18,7 +18,7 @@ from hedgerank.core.errors import ConfigError
 from hedgerank.decisions.appender import Appender
 from hedgerank.decisions.folder_access import locked
 from hedgerank.decisions.segments import Segment, segments_in_turn
-from hedgerank.decisions.tail import LogTail, copy_of, origin_of
+from hedgerank.decisions.tail import LogTail, Origin, copy_of, from_portable
 
 _STREAM = "hedgerank:log"
 _RECORD = b"record"
@@ -113,11 +113,9 @@ class RedisRelay:
         self._redis.close()
 
     def _attempt(self, action: Callable[[], None]) -> None:
-        from redis import RedisError
-
         try:
             action()
-        except (RedisError, OSError) as error:
+        except Exception as error:  # whatever it is, the journal must go on writing
             if not self._down:
                 logger.error(
                     "Cannot share events through Redis: %s Ranking goes on with this machine's "
@@ -192,16 +190,18 @@ class RedisRelay:
             entries = self._redis.xrange(
                 self._stream, f"({progress.received}", count=_RECEIVED_RECORDS
             )
-            records = [fields[_RECORD] for _, fields in entries if _RECORD in fields]
-            if copies := [copy_of(record) for record in records if not self._is_own(record)]:
+            records = filter(
+                None, [from_portable(fields.get(_RECORD, b"")) for _, fields in entries]
+            )
+            if copies := [copy_of(each) for each in records if not self._is_own(each.origin)]:
                 self._appender.append(b"".join(copies), int(self._clock() // 3600), durable=False)
             if entries:
                 progress.received = entries[-1][0].decode()
             if len(entries) < _RECEIVED_RECORDS:
                 return
 
-    def _is_own(self, portable: bytes) -> bool:
-        file, start = origin_of(portable)
+    def _is_own(self, origin: Origin) -> bool:
+        file, start = origin
         if file not in self._own_files:
             self._own_files |= {file: None} | {s.key: s for s in segments_in_turn(self._log)}
         return bool((segment := self._own_files[file]) and start < segment.size())

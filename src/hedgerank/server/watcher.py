@@ -12,13 +12,12 @@ from hedgerank.core.errors import ConfigError, suggest
 from hedgerank.core.schema import read_settings
 from hedgerank.decisions.follower import LogFollower
 from hedgerank.decisions.framing import SECOND
-from hedgerank.decisions.live_join import Outcome
-from hedgerank.decisions.live_rows import LiveRows
 from hedgerank.scoring.folder import Folder
 from hedgerank.scoring.scorer import Scorer
 from hedgerank.scoring.snapshot import Snapshot
 from hedgerank.server.deployment import Deployment
 from hedgerank.server.options import Options
+from hedgerank.server.trials import try_observing
 
 logger = logging.getLogger("hedgerank")
 
@@ -53,7 +52,7 @@ class Watcher:
         """`changed` is told what serves after each attempt, and whether anything was refused."""
         self._folder, self._policy, self._changed = Folder(options.model), options.policy, changed
         self._log, self._clock = options.log, options.clock
-        self._rehearsed: Config | None = None
+        self._observed_with: Config | None = None
         self._loaded_from: list[Stamp] = []
         self._tried = self._seen = self._stamps()
         # A worker that starts again must not fail on a change that the others have refused.
@@ -82,9 +81,9 @@ class Watcher:
         scorer = Scorer(Snapshot.read(path))
         if not self._log:
             return _Version(scorer, None, stamps)
-        if scorer.config != self._rehearsed:
-            rehearse(scorer.snapshot)
-            self._rehearsed = scorer.config
+        if scorer.config != self._observed_with:
+            try_observing(scorer.snapshot)
+            self._observed_with = scorer.config
         return _Version(scorer, LogFollower(scorer, self._log), stamps)
 
     def _deployed(self, model: _Version, settings: Mapping[str, Any], is_new: bool) -> Deployment:
@@ -129,17 +128,6 @@ class Watcher:
         total = sum(arm.share for arm in chosen.serving.arms.values())
         arms = (f"{name} {arm.share / total:.1%}" for name, arm in chosen.serving.arms.items())
         logger.info("Serving model %s, arms: %s.", chosen.version, ", ".join(arms))
-
-
-def rehearse(snapshot: Snapshot) -> None:
-    """Let a scratch copy of a model observe and rank, which compiles what a first event runs."""
-    scorer = Scorer(snapshot)
-    ids = dict.fromkeys(scorer.config.log.ids.values(), "trial")
-    event = Outcome(scorer.newest, ids, ids)
-    feedback = event._replace(before=ids, request=1)
-    for rows in LiveRows(scorer.encoder.parser).of([event, event, feedback]):
-        scorer.observe(rows)
-    Deployment(scorer, {})
 
 
 def _stamps_in(version: Path) -> list[Stamp]:

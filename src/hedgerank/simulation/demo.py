@@ -102,7 +102,7 @@ def _search(folder: Path) -> dict[str, Section]:
         best=-effect.clip(upper_bound=0).sum(),
     ).row(0)
     finding = (
-        f"The model withholds {share:.0%} of widgets. By the simulator's truth, that wins "
+        f"The certified rule withholds {share:.0%} of widgets. By the simulator's truth, that wins "
         f"back {gain / best:.0%} of the purchases that harmful widgets cost."
     )
     findings = [finding, *section.findings]
