@@ -1,11 +1,14 @@
 """The manual's examples work, and its links lead somewhere."""
 
+import doctest
 import re
 import textwrap
 import tomllib
 from pathlib import Path
 
 import pytest
+
+import hedgerank
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")])
@@ -32,6 +35,14 @@ def test_python_examples_run_from_top_to_bottom(page, tmp_path, monkeypatch):
     names = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, page, "exec"), names)
+
+
+def test_the_examples_in_docstrings_print_what_they_show():
+    documented = [hedgerank.fit, *filter(callable, vars(hedgerank.Model).values())]
+    text = "\n".join(each.__doc__ or "" for each in documented)
+    examples = doctest.DocTestParser().get_doctest(text, {}, "docstrings", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > failed == 0
 
 
 @each([page for page in PAGES if blocks(page, "toml")])

@@ -17,7 +17,7 @@ from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.parallel import thread_count
 from hedgerank.core.results import Report
 from hedgerank.core.schema import Settings
-from hedgerank.features.reading import chunks_of, open_rows
+from hedgerank.features.reading import chunks_of, open_events, open_rows
 from hedgerank.features.values import parse_time
 from hedgerank.io.frames import is_frame, like, to_polars
 from hedgerank.io.jsonlines import frame_of_records
@@ -76,6 +76,23 @@ def fit(
         device: "cpu" or "cuda".
         ray: The address of a running Ray cluster on which to train.
         workers: How many processes there share the training.
+
+    Raises:
+        ConfigError: If the config is wrong.
+        DataError: If a file cannot be read as the config says.
+        RefusedError: If the data is well formed, but would give a misleading model.
+
+    Example:
+        >>> import hedgerank
+        >>> from hedgerank.simulation import VideoPlatform
+        >>> world = VideoPlatform(users=200, items=100)
+        >>> config = {
+        ...     "log": {"time": "time_ms", "user": "user_id", "item": "video_id"},
+        ...     "tasks": {"click": {"label": "is_click"}},
+        ... }
+        >>> model = hedgerank.fit(config, world.log(3))
+        >>> model.learned.periods
+        3
     """
     from hedgerank.training.request import TrainingRequest
 
@@ -97,26 +114,44 @@ def fit(
 
 
 def load(folder: Place) -> Model:
-    """Open the current version in a model folder. Scoring with it does not import torch."""
+    """Open the current version of a saved model. Scoring with it does not import torch.
+
+    Args:
+        folder: What `Model.save` or `hedgerank fit` wrote.
+
+    Raises:
+        ModelError: If the folder holds no model, a damaged one, or one of a newer format.
+    """
     model = Model(Folder(folder).load())
     model._saved[Path(folder).resolve()] = model.version
     return model
 
 
 def rollback(folder: Place) -> str:
-    """Make the previous version in a model folder the current one, and return its name."""
+    """Make the previous version of a saved model the current one, and return its name.
+
+    Args:
+        folder: The model's. It keeps one version besides the current one.
+    """
     return Folder(folder).rollback()
 
 
 class Model:
-    """A trained ranker with its signals and policy. Threads may score with one model at once."""
+    """A trained ranker with its signals and policy, as `fit` and `load` give it.
+
+    Threads may score with one model at once. The examples of the methods go on from that of `fit`.
+
+    Attributes:
+        learned: What the last `fit` or `update` in this process did.
+        evaluation: The report on the holdout of a `fit` in this process.
+    """
 
     def __init__(
         self, snapshot: Snapshot, learned: Learned | None = None, evaluation: Report | None = None
     ) -> None:
         self.scorer = Scorer(snapshot)
-        self.learned = learned  # what the last `fit` or `update` in this process did
-        self.evaluation = evaluation  # on the holdout of a `fit` in this process
+        self.learned = learned
+        self.evaluation = evaluation
         self._saved: dict[Path, str] = {}  # the version that each folder had from, or gave, it
         self._last_decider: tuple[str, Decider] | None = None  # compiling a policy takes a while
 
@@ -150,9 +185,28 @@ class Model:
     ) -> Learned:
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
-        Rows learned before are skipped. `redelivered` says what to do with a period that comes
-        again with changes, and `force` accepts rows or a table that look broken. Of the
-        server's log, `wait_minutes` takes requests of that age even if feedback may still come.
+        Rows that were learned before are skipped, so it is safe to give the whole log again.
+
+        Args:
+            log: Files, frames or the server's log.
+            users: A newer table of the users' attributes.
+            items: A newer table of the items' attributes.
+            candidates: Rows that were ranked, with no outcomes.
+            redelivered: What to do with a period that comes again with changes: "refuse", "skip"
+                or "learn".
+            force: Accept rows or a table that look broken.
+            wait_minutes: Learn the server's requests from this age, though feedback may still come.
+            threads: By default, one for each core.
+            device: "cpu" or "cuda".
+            ray: The address of a running Ray cluster on which to train.
+            workers: How many processes there share the training.
+
+        Example:
+            >>> day = world.log(1)
+            >>> model.update(day).rows == len(day)
+            True
+            >>> model.update(day).rows
+            0
         """
         from hedgerank.training.request import TrainingRequest
 
@@ -184,17 +238,24 @@ class Model:
             rows: Shaped like the log's, as a list of dicts, a frame or a file. Only the ids are
                 needed. A row with no label was shown, and its outcome is pending. A row with no
                 time counts as of the newest time that the model has seen.
+
+        Example:
+            >>> model.observe([{"user_id": 7, "video_id": 12, "is_click": 1}])
         """
         if all(isinstance(row, Mapping) for row in listed(rows)):
             if not (rows := listed(rows)):
                 return
             rows = frame_of_records(rows)
-        chunks = chunks_of(open_rows(self.config, rows), lambda _: None, "Reading")
+        chunks = chunks_of(open_events(self.config, rows), lambda _: None, "Reading")
         for events in [self.scorer.encoder.parser.events(chunk) for _, chunk in chunks]:
             self.scorer.observe(events)
 
     def save(self, folder: Place) -> None:
-        """Save as the folder's current version, atomically. The one before it is kept."""
+        """Save as a folder's current version, atomically. The one before it is kept.
+
+        Args:
+            folder: A new folder, or one that holds a model. A server that watches it reloads.
+        """
         path = Path(folder).resolve()
         Folder(folder).save(self.scorer.snapshot, replacing=self._saved.get(path))
         self._saved[path] = self.version
@@ -210,8 +271,17 @@ class Model:
     ) -> Any:
         """Every row, in order, with the signal columns, as a frame of the kind that came in.
 
-        With `out`, they are written to that file instead, in bounded memory. With `ray`, the
-        address of a running Ray cluster, `workers` processes there do the scoring.
+        Args:
+            rows: A frame or files with the model's features. What describes a user or an item may
+                be left out.
+            out: A file to write in bounded memory, in place of returning a frame.
+            threads: By default, one for each core.
+            ray: The address of a running Ray cluster on which to score.
+            workers: How many processes there share the work.
+
+        Example:
+            >>> model.score(world.requests())["click"].is_between(0, 1).all()
+            True
         """
         sources = _spared(open_rows(self.config, rows), out)
         if cluster := Cluster.named(ray, workers, threads):
@@ -239,12 +309,27 @@ class Model:
     ) -> Any:
         """Order candidates by the policy, best first, without those that it drops.
 
-        A list of item ids or dicts is one request, and gives a list of `{"item", "score"}`. A
-        frame or a file may hold many, told apart by the request column or else the user, and
-        gives a frame with `score` and `rank`, or writes it to `out` in bounded memory.
+        Args:
+            candidates: A list of item ids or dicts, which is one request. Or a frame or a file,
+                whose requests are told apart by the request column or else by the user.
+            user: The user's id, or None.
+            context: The fields that the candidates share.
+            time: When a `[live]` model ranks, spelled as in the log. A frame's own times come
+                first. With neither, it is the newest time that the model has seen.
+            top: How many to keep of each request.
+            explain: Also give each item's signals, and the parts of its score.
+            policy: In place of the model's own.
+            out: For a frame or a file: a file to write in bounded memory.
+            threads: By default, one for each core.
 
-        A `[live]` model ranks as of `time`, spelled as in the log, or as of a frame's own times;
-        with neither, as of the newest time that it has seen.
+        Returns:
+            For a list, a list of `{"item", "score"}`. Otherwise a frame with `score` and `rank`.
+
+        Example:
+            >>> keep_off = {"value": {"click": 1}, "steps": [{"do": "drop", "where": "stock = 0"}]}
+            >>> offered = [{"video_id": 12, "stock": 0}, {"video_id": 40, "stock": 3}]
+            >>> [each["item"] for each in model.rank(offered, user=7, policy=keep_off)]
+            [40]
         """
         check_top(top)
         if candidates is None or isinstance(candidates, Mapping):
@@ -299,6 +384,10 @@ class Model:
             time: As in `rank`.
             explain: Also give each item's signals, and the parts of its score.
             policy: In place of the model's own.
+
+        Example:
+            >>> len(model.recommend(user=7, top=5))
+            5
         """
         recommender = self._recommender if policy is None else Recommender(self.decider(policy))
         when = None if time is None else parse_time(self.scorer.encoder.parser, time)
@@ -396,6 +485,11 @@ class Model:
             category: The feature that is an item's category.
             watch: The task that is watch time.
             threads: By default, one for each core.
+
+        Example:
+            >>> report = model.evaluate(world.log(1))
+            >>> report["tasks"].tables["metrics"].filter(slice="all")["task"].to_list()
+            ['click']
         """
         from hedgerank.evaluation.evaluate import evaluate
         from hedgerank.evaluation.policies.plan import Plan
@@ -464,7 +558,11 @@ class Model:
         return inspect(self.scorer)
 
     def export(self, folder: Place) -> None:
-        """Write the graph, the tables and their description: enough for ONNX Runtime alone."""
+        """Write the graph, the tables and their description: enough for ONNX Runtime alone.
+
+        Args:
+            folder: A new or empty folder, or an earlier export, which is replaced.
+        """
         from hedgerank.scoring.export import export
 
         export(self.scorer, Path(folder))

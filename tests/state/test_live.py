@@ -20,7 +20,7 @@ ITEMS = list(range(40))
 
 @pytest.fixture(scope="module")
 def fitted(configure, past):
-    return hedgerank.fit(configure(live=LIVE), past, threads=1)
+    return hedgerank.fit(configure(live=LIVE, log={"where": "chance > 0"}), past, threads=1)
 
 
 @pytest.fixture
@@ -92,6 +92,12 @@ def test_clicks_change_the_next_answer_for_their_user_and_are_not_saved(model, u
     assert moved.mean() > 2 * np.abs(clicks(model, "u3") - others).mean()
     model.save(tmp_path)
     assert clicks(hedgerank.load(tmp_path), user).tolist() == before.tolist()
+
+
+def test_events_that_the_log_would_leave_out_do_not_count(model):
+    before = clicks(model, "u3")
+    model.observe(events("u3", 4, 3, chance=0))
+    assert clicks(model, "u3").tolist() == before.tolist()
 
 
 def test_an_unseen_item_counts_from_its_first_event(model):
