@@ -1,23 +1,17 @@
 import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
 from hedgerank.cli.demo import NEXT
 from hedgerank.report.terminal import show
-from hedgerank.simulation.demo import run_demo, summary
+from hedgerank.simulation.demo.run import run_demo
+from hedgerank.simulation.demo.scene import headline
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-CHARTS = [
-    "Learning curves",
-    "Calibration",
-    "Risk-coverage",
-    "by item age",
-    "before and after",
-    "Qini",
-    "Cumulative lift",
-]
+CHARTS = ["True chance of a click", "before and after", "Qini", "Risk-coverage"]
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +20,17 @@ def demo(tmp_path_factory):
     return folder, run_demo(folder)
 
 
-def test_the_ranker_beats_a_random_order(demo):
-    everything, top = demo[1]["ranking"].tables["truth"]["true_click"]
-    assert top > 1.2 * everything
+def test_each_of_the_five_effects_occurs(demo):
+    assert [figure.outcome for figure in demo[1].verdict.figures] == ["better"] * 5
+
+
+def test_an_effect_that_did_not_occur_is_not_marked_as_a_gain():
+    outcomes = [headline("", "", "", gain=gain).outcome for gain in (0, -0.1)]
+    assert outcomes == ["unclear", "worse"]
 
 
 def test_debiasing_flattens_the_curve_over_length(demo):
-    curves = demo[1]["fair_watch"].tables["curves"]
+    curves = demo[1]["length"].tables["curves"]
     assert curves["after"].abs().max() < curves["before"].abs().max() / 2
 
 
@@ -42,12 +40,12 @@ def test_every_risk_coverage_curve_ends_at_the_error_of_all_rows(demo):
     assert ends["risk"].min() == pytest.approx(ends["risk"].max())
 
 
-def test_the_summary_fits_a_screen_and_speaks_of_each_signal(demo):
+def test_the_summary_fits_a_screen_and_says_that_it_is_simulated(demo):
     console = Console(width=80, record=True)
-    show(summary(demo[1]), console)
+    show(replace(demo[1], sections={}), console)
     text = console.export_text()
-    assert text.count("\n") < 40
-    assert all(word in text for word in ("Uncertainty", "Debiasing", "withholds"))
+    assert text.count("\n") < 24
+    assert "These users are simulated" in text
 
 
 def test_the_suggested_commands_work_on_its_files(demo, command, tmp_path):
@@ -57,7 +55,7 @@ def test_the_suggested_commands_work_on_its_files(demo, command, tmp_path):
     (tmp_path / "ranked.csv").unlink()
     command(*suggested["rank"])
     assert (tmp_path / "ranked.csv").exists()
-    assert command.json(*suggested["update"])["periods"] == 1
+    assert command.json(*suggested["update"])["rows"] > 0
 
 
 def test_a_folder_of_other_files_is_left_alone(command, tmp_path):

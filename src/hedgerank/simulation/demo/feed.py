@@ -12,9 +12,9 @@ from hedgerank.policy.policy import Policy
 from hedgerank.simulation.demo.scene import Scene, headline
 from hedgerank.simulation.video import VideoPlatform
 
-_USERS, _DAYS, _TEST_DAYS, _TOP = 3_000, 8, 3, 10
+_USERS, _ITEMS, _DAYS, _TEST_DAYS, _TOP = 1_500, 1_000, 18, 6, 10
 _GUARDRAIL = -0.01
-_CLICKS = 5
+_VISITOR, _CLICKS = "a new visitor", 5
 
 
 class Feed:
@@ -26,7 +26,7 @@ class Feed:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._world = world = VideoPlatform(users=_USERS, shuffled=0.5, seed=0)
+        self._world = world = VideoPlatform(users=_USERS, items=_ITEMS, shuffled=0.5, seed=0)
         world.write(folder, _DAYS - 1)
         write_table([world.requests()], folder / "logged-candidates.csv")
         world.write(folder, 1)
@@ -93,17 +93,17 @@ class Feed:
         request = request.select("video_id", "source").join(
             items.select("video_id", "category"), on="video_id", maintain_order="left"
         )
-        category = request["category"].mode().sort()[0]
-        clicked = items.filter(category=category).join(request, on="video_id", how="anti")
 
-        def places() -> pl.Series:
-            ranked = model.rank(request, user="a new visitor", policy={"value": {"click": 1.0}})
-            return ranked.filter(category=category)["rank"]
+        def page() -> pl.DataFrame:
+            return model.rank(request, user=_VISITOR, policy={"value": {"click": 1.0}})
 
-        before = places()
-        events = clicked.sort("video_id").head(_CLICKS).select("video_id", is_click=1)
-        model.observe(events.with_columns(user_id=pl.lit("a new visitor")))
-        after = places()
+        first = page()
+        common = first.filter(pl.len().over("category") >= 3)
+        category = common.sort(pl.mean("rank").over("category"), "category")["category"][-1]
+        others = items.filter(category=category).join(request, on="video_id", how="anti")
+        clicked = others.sort("video_id").head(_CLICKS)
+        model.observe(clicked.select("video_id", user_id=pl.lit(_VISITOR), is_click=1))
+        before, after = (each.filter(category=category)["rank"] for each in (first, page()))
         was, now = (int((each <= _TOP).sum()) for each in (before, after))
         figure = headline(
             f"After {_CLICKS} clicks on {category}",
@@ -113,8 +113,8 @@ class Feed:
         )
         finding = (
             f"A visitor whom the model has never seen clicks {_CLICKS} other videos of {category}, "
-            f"which is the commonest category among their {request.height} candidates. Nothing "
-            "is trained in between. These are the places of that category's videos."
+            f"which ranked lowest of the categories with several of their {request.height} "
+            "candidates. Nothing is trained in between. These are that category's places."
         )
         table = pl.DataFrame({"before": before, "after": after})
         return Scene(
