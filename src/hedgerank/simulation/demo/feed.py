@@ -104,12 +104,11 @@ class Feed:
         clicked = others.sort("video_id").head(_CLICKS)
         model.observe(clicked.select("video_id", user_id=pl.lit(_VISITOR), is_click=1))
         before, after = (each.filter(category=category)["rank"] for each in (first, page()))
-        was, now = (int((each <= _TOP).sum()) for each in (before, after))
         figure = headline(
             f"After {_CLICKS} clicks on {category}",
-            f"{now} of {_TOP}",
-            f"videos on a new visitor's page are {category}, against {was} before",
-            gain=now - was,
+            f"Place {after[0]}",
+            f"for a new visitor's best {category} video, against place {before[0]} before",
+            gain=int(before[0]) - int(after[0]),
         )
         finding = (
             f"A visitor whom the model has never seen clicks {_CLICKS} other videos of {category}, "
