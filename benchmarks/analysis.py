@@ -9,6 +9,8 @@ by user, and daily curves. A figure is the median of three rounds.
 import tempfile
 from pathlib import Path
 
+import tomli_w
+
 from benchmarks import harness, logs
 
 
@@ -20,7 +22,7 @@ def main() -> None:
         config, model = Path(scratch, "config.toml"), Path(scratch, "model")
         settings = logs.config(log.train)
         settings["log"]["path"] = [str(day) for day in days[:2]]
-        config.write_text(logs.toml(settings))
+        config.write_text(tomli_w.dumps(settings))
         arms = ["--arm", "age_band", "--control", "0", "--unit", logs.USER, "--time", logs.TIME]
         commands = {
             "fit, 5 million": ["fit", config, "--out", model],

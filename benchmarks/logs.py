@@ -20,7 +20,6 @@ Write one with ``python -m benchmarks.logs --rows 50000000 --users 4000000 --ite
 """
 
 import argparse
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -31,6 +30,7 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+import tomli_w
 from numpy.typing import NDArray
 
 FOLDER = Path(tempfile.gettempdir()) / "hedgerank-benchmarks"
@@ -55,6 +55,10 @@ NUMERIC = [
     *("account_days", "duration_s", "price", "quality"),
     *("item_age_h", "affinity", "session_depth", "battery"),
 ]
+SIGNALS = {
+    "uncertainty": {"tasks": [LABEL]},
+    "debias": {"fair": {"task": LABEL, "given": ["user", "duration_s"]}},
+}
 
 
 def zipf(rng: np.random.Generator, size: int, count: int, power: float = 1.05) -> NDArray[np.int32]:
@@ -219,24 +223,7 @@ def config(train: str | Path, *, signals: bool = False) -> dict[str, Any]:
         "features": {"categorical": list(SIZES), "numeric": NUMERIC},
         "tasks": {LABEL: {"label": LABEL}},
     }
-    if signals:
-        sections["uncertainty"] = {"tasks": [LABEL]}
-        sections["debias"] = {"fair": {"task": LABEL, "given": ["user", "duration_s"]}}
-    return sections
-
-
-def toml(sections: dict[str, Any]) -> str:
-    """A config as TOML text."""
-
-    def value(content: Any) -> str:
-        if isinstance(content, dict):
-            pairs = (f"{json.dumps(key)} = {value(inner)}" for key, inner in content.items())
-            return f"{{ {', '.join(pairs)} }}"
-        if isinstance(content, list):
-            return f"[{', '.join(map(value, content))}]"
-        return json.dumps(content)
-
-    return "".join(f"{name} = {value(content)}\n" for name, content in sections.items())
+    return sections | SIGNALS if signals else sections
 
 
 def requests(test: str | Path, count: int, *, size: int = 500) -> Iterator[dict[str, Any]]:
@@ -268,4 +255,4 @@ if __name__ == "__main__":
     parser.add_argument("--format", choices=["csv", "parquet"], default="csv")
     parser.add_argument("--shuffled", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
-    print(toml(config(generate(**vars(parser.parse_args())).train)), end="")
+    print(tomli_w.dumps(config(generate(**vars(parser.parse_args())).train)), end="")

@@ -11,7 +11,6 @@ the rounds.
 * Fit: from the start of the process to its exit, with the model saved. Peak MB is that process's.
 * Score: a process that reads the test CSV and writes every row with its prediction. The AUC is
   computed from that file.
-* Rank: one call on 500 dicts, encoding and sorting included, over different requests.
 
 torch-rechub runs at two sizes. "rechub-same" has hedgerank's dimension, layers and widths, and is
 the like-for-like comparison. "rechub-large" has several times the weights. Each also trains in
@@ -29,10 +28,17 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import tomli_w
 
 from benchmarks import harness, logs
 
-PLAIN, SIGNALS = "hedgerank", "hedgerank+signals"
+PLAIN = "hedgerank"
+VARIANTS = {  # what each adds to the default config
+    PLAIN: {},
+    "hedgerank+signals": logs.SIGNALS,
+    "hedgerank+live": {"live": {}},
+    "hedgerank-posteriors": {"state": {"posteriors": False}},
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ PEERS = {
     "lightgbm": Peer("lgbm"),
     "vw": Peer("vw"),
 }
-NAMES = [PLAIN, SIGNALS, *PEERS]
+NAMES = [*VARIANTS, *PEERS]
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,10 @@ class Result:
     auc: float
     fit: harness.Run
     score: harness.Run
-    rank: dict[str, float] | None
 
     def cells(self) -> dict[str, str]:
         """The tool's row of the table."""
-        cells = {
+        return {
             "Dense weights": f"{self.weights.dense:,}" if self.weights else "",
             "Embedding weights": f"{self.weights.embedding:,}" if self.weights else "",
             "AUC": f"{self.auc:.4f}",
@@ -87,9 +92,6 @@ class Result:
             "Score s": f"{self.score.seconds:.2f}",
             "Score CPU s": f"{self.score.cpu_seconds:.2f}",
         }
-        if self.rank:
-            cells |= {f"Rank {cut} ms": f"{self.rank[cut]:.2f}" for cut in ("p50", "p99")}
-        return cells
 
 
 def median(rounds: Sequence[Result]) -> Result:
@@ -104,16 +106,7 @@ def median(rounds: Sequence[Result]) -> Result:
         auc=middle(each.auc for each in rounds),
         fit=middle((each.fit for each in rounds), lambda run: run.seconds),
         score=middle((each.score for each in rounds), lambda run: run.seconds),
-        rank=rounds[0].rank and middle((each.rank for each in rounds), lambda cuts: cuts["p50"]),
     )
-
-
-def rank(*, model: str, test: str, count: int, threads: int) -> dict[str, float]:
-    """The latency of `count` different requests to hedgerank."""
-    import hedgerank
-
-    loaded = hedgerank.load(model)
-    return harness.latency(lambda request: loaded.rank(**request), logs.requests(test, count))
 
 
 def count_weights(model: Path) -> WeightCounts:
@@ -126,8 +119,8 @@ def count_weights(model: Path) -> WeightCounts:
     )
 
 
-def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: int) -> Result:
-    """Fit, score and rank with one tool."""
+def measure(name: str, log: logs.Log, scratch: Path, *, threads: int) -> Result:
+    """Fit and score with one tool."""
     from sklearn.metrics import roc_auc_score
 
     model, out = scratch / "model", scratch / "scores.csv"
@@ -150,9 +143,8 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
             module = "peers.rechub_onnx"
         scored = step(module, "score", test=log.test, out=out)
     else:
-        module, column = "ranker", logs.LABEL
-        config = scratch / "config.toml"
-        config.write_text(logs.toml(logs.config(log.train, signals=name == SIGNALS)))
+        column, config = logs.LABEL, scratch / "config.toml"
+        config.write_text(tomli_w.dumps(logs.config(log.train) | VARIANTS[name]))
         fitted, scored = (
             harness.run([harness.HEDGERANK, *words, "--threads", str(threads)], threads=threads)
             for words in (
@@ -162,12 +154,10 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int, requests: 
         )
         weights = count_weights(model)
 
-    ranks = not peer or peer.size
-    ranked = step(module, "rank", test=log.test, count=requests).result if ranks else None
     labels = pl.read_csv(log.test, columns=[logs.LABEL]).to_series()
     auc = roc_auc_score(labels, pl.read_csv(out, columns=[column]).to_series())
     speed = log.train_rows / fitted.result["seconds"]
-    return Result(weights, speed, float(auc), fitted, scored, ranked)
+    return Result(weights, speed, float(auc), fitted, scored)
 
 
 def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
@@ -187,13 +177,10 @@ def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
         ratios = {
             "Fit": [peer.fit.seconds / ours.fit.seconds for peer in peers],
             "Score": [peer.score.seconds / ours.score.seconds for peer in peers],
-            "Rank": [peer.rank["p50"] / ours.rank["p50"] for peer in peers if peer.rank],
             "Training": [ours.rows_per_second / peer.rows_per_second for peer in peers],
             "Peak memory": [peer.fit.peak_mb / ours.fit.peak_mb for peer in peers],
         }
-        if signals := results.get(SIGNALS):
-            ratios["Fit with signals"] = [peer.fit.seconds / signals.fit.seconds for peer in peers]
-        rows.append(row | {what: f"{min(each):.2f}x" for what, each in ratios.items() if each})
+        rows.append(row | {what: f"{min(each):.2f}x" for what, each in ratios.items()})
     return rows
 
 
@@ -205,7 +192,6 @@ def main() -> None:
     logs.add_arguments(parser)
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--requests", type=int, default=1000, help="rank calls to time")
     parser.add_argument("--rounds", type=int, default=3, help="in which the tools take turns")
     args = parser.parse_args()
     log = logs.generate(
@@ -217,9 +203,7 @@ def main() -> None:
         rounds: dict[str, list[Result]] = {name: [] for name in args.only}
         for name in args.only * args.rounds:
             with tempfile.TemporaryDirectory(dir=log.test.parent.parent) as scratch:
-                rounds[name].append(
-                    measure(name, log, Path(scratch), threads=threads, requests=args.requests)
-                )
+                rounds[name].append(measure(name, log, Path(scratch), threads=threads))
         results = {name: median(each) for name, each in rounds.items()}
         title = f"{log.train_rows:,} training rows, {log.test_rows:,} test rows, threads: {threads}"
         if PLAIN in results and (ratios := comparisons(results)):

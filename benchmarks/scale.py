@@ -11,6 +11,8 @@ import json
 import tempfile
 from pathlib import Path
 
+import tomli_w
+
 from benchmarks import harness, logs
 
 CAP_BYTES = 4 * 10**9
@@ -21,7 +23,7 @@ def measure(rows: int, threads: int, scratch: Path) -> dict[str, str]:
     total = rows * 5 // 4  # the last fifth of a generated log is held back
     log = logs.generate(total, users=rows * 9 // 100, items=rows // 50, format="parquet")
     config, model = scratch / "config.toml", scratch / "model"
-    config.write_text(logs.toml(logs.config(log.train)))
+    config.write_text(tomli_w.dumps(logs.config(log.train)))
 
     def command(*words: str | Path) -> harness.Run:
         capped = ["prlimit", f"--data={CAP_BYTES}", harness.HEDGERANK]

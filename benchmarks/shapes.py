@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import tomli_w
 
 from benchmarks import harness, logs
 
@@ -144,7 +145,7 @@ def measure(shape: Shape, rows: int, folder: Path) -> dict[str, str]:
     log, later, model = folder / "log.parquet", folder / "next.parquet", folder / "model"
     rows_of(shape, 0, rows, rows).write_parquet(log, row_group_size=100_000)
     rows_of(shape, rows, rows // 10, rows).write_parquet(later)
-    (folder / "config.toml").write_text(logs.toml(config_of(shape, log)))
+    (folder / "config.toml").write_text(tomli_w.dumps(config_of(shape, log)))
 
     def command(*words: Any) -> harness.Run:
         return harness.run([harness.HEDGERANK, *words, "--threads", "1"], threads=1)

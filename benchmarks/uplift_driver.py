@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 import torch
+from hedgerank.signals.uplift.posterior.signal import PosteriorSignal
 
 import hedgerank
 from hedgerank.config import Config
@@ -17,7 +18,6 @@ from hedgerank.core.keys import MISSING, mix
 from hedgerank.features.layout import Layout
 from hedgerank.features.scaling import Scaler
 from hedgerank.signals.base import Context
-from hedgerank.signals.uplift.posterior.signal import PosteriorSignal
 
 NUMERIC = [f"x{index}" for index in range(6)]
 _DAY, _FIRST_DAY, _CHUNK_ROWS = 86_400_000, 20_000, 65_536

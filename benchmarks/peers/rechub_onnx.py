@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from benchmarks import harness, logs
 from benchmarks.logs import CATEGORICAL, ITEM, NUMERIC, USER
 from benchmarks.peers import tables
 
@@ -87,9 +86,3 @@ class Ranker:
 def score(*, model: str, test: str, out: str, threads: int) -> None:
     """Score a file."""
     tables.score_file(test, out, Ranker(model, threads=threads).predict)
-
-
-def rank(*, model: str, test: str, count: int, threads: int) -> dict[str, float]:
-    """The latency of `count` different requests."""
-    ranker = Ranker(model, threads=threads)
-    return harness.latency(lambda request: ranker.rank(**request), logs.requests(test, count))
