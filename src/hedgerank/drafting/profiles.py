@@ -134,7 +134,7 @@ def profile_table(sources: Sequence[Source]) -> list[Profile]:
     ):
         raise DataError(
             f"{first.name}: its first line looks like data. If it has no header, name its "
-            "columns with `columns`."
+            "columns: --columns user,item,…, or `columns` in Python."
         )
     rows = min(100_000, _SAMPLE_CELLS // max(len(names), 1)) // len(picked) + 1
     chunks = [chunk for source in picked if (chunk := next(source.chunks(rows=rows), None))]

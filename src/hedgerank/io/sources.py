@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,13 +32,7 @@ def listed(data: Any) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) else [data]
 
 
-def open_sources(
-    data: Any,
-    options: ReadOptions | None = None,
-    *,
-    separator: str | None = None,
-    columns: Sequence[str] | None = None,
-) -> list[Source]:
+def open_sources(data: Any, options: ReadOptions | None = None) -> list[Source]:
     """Open files and frames for reading.
 
     Args:
@@ -48,7 +42,7 @@ def open_sources(
     Returns:
         The files in order of name, then the frames.
     """
-    options = options or ReadOptions(separator=separator, columns=columns)
+    options = options or ReadOptions()
     given = listed(data)
     if not given:
         raise DataError("The list of files is empty. Name at least one.")
