@@ -186,7 +186,8 @@ def _vector_hashes(name: str, chunks: list[Chunk]) -> pl.Series | None:
         for chunk in chunks:
             hashes.append(np.full(len(chunk), np.nan))
             for rows, matrix in chunk.vectors(name, width):
-                width, has_fractions = matrix.shape[1], has_fractions or (matrix % 1).any()
+                width = matrix.shape[1]
+                has_fractions |= bool((matrix % 1).any())
                 hashes[-1][rows] = (matrix * np.arange(1, width + 1) ** 0.5).sum(axis=1)
     except DataError:
         return None

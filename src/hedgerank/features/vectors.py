@@ -83,7 +83,7 @@ def _sample(name: str, sources: Sequence[Source]) -> Array:
     sample = None
     for block in islice(_blocks(name, sources), _SAMPLED_BLOCKS):
         joined = block if sample is None else np.vstack([sample, block])
-        hashes = mix(np.ascontiguousarray(joined).view(np.uint64).cumsum(axis=1)).sum(axis=1)
+        hashes = mix(joined.view(np.uint64).cumsum(axis=1, dtype=np.uint64)).sum(axis=1)
         sample = joined[np.unique(hashes, return_index=True)[1][:_SAMPLE]]
     if sample is None:
         raise DataError(

@@ -29,6 +29,7 @@ class DelimitedReader(Reader):
     """
 
     unit = "line"
+    separator: str
 
     def __init__(self, path: Path, head: str, options: ReadOptions) -> None:
         separator = "\t" if options.separator == r"\t" else options.separator

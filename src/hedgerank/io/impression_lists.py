@@ -80,7 +80,7 @@ class ImpressionListReader(Reader):
         item, label = self._columns.item, self._columns.label
         if not isinstance(element, pl.Struct):
             return {item: pl.String(), label: pl.Int8()} if label else {item: element}
-        fields = dict(element.to_schema())
+        fields = dict(pl.Schema(element.to_schema()))
         if item not in fields:
             raise DataError(
                 f'{self._table.name}: the objects in "{self._shown}" have no field "{item}" (the '
