@@ -115,6 +115,13 @@ def test_a_text_in_the_context_can_be_searched_for_unless_it_is_too_long(shop):
         dropped(shop, "STRPOS(brand, query) > 0", context={"tab": 0, "query": "x" * 4097})
 
 
+def test_rules_hold_for_recommendations_too(shop):
+    policy = drop("item % 2 = 1 OR stock = 0 OR seen")
+    recommended = set(items_of(shop.recommend(user="u30", context={"tab": 0}, policy=policy)))
+    allowed = shop.rank(list(range(40)), user="u30", context={"tab": 0}, policy=policy)
+    assert set() < recommended <= set(items_of(allowed))
+
+
 def test_a_lacking_field_is_an_error_that_names_it(base_model, today):
     with pytest.raises(DataError, match='The request has no "stock"'):
         dropped(base_model, "stock = 0")

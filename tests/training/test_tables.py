@@ -185,3 +185,21 @@ def test_init_leaves_out_the_leaking_columns_whatever_their_names(tmp_path):
         tmp_path / "log.csv", items=tmp_path / "items.csv", relative_to=tmp_path
     )
     assert tomllib.loads(text)["features"]["numeric"] == ["ctr"]
+
+
+def test_in_a_log_of_events_a_count_of_them_leaks_and_their_true_rate_does_not(tmp_path):
+    rng = np.random.default_rng(0)
+    appeal = rng.lognormal(1, 1, 2000)
+    counts = rng.poisson(appeal)
+    item = rng.permutation(np.arange(2000).repeat(counts))
+    log = pl.DataFrame({"user_id": rng.integers(500, size=len(item)), "item_id": item})
+    total = counts + rng.poisson(appeal / 4)  # it goes on beyond the log
+    table = pl.DataFrame({"item_id": range(2000), "appeal": appeal, "size": np.log1p(total)})
+    config = {"log": {"kind": "events", "user": "user_id", "item": "item_id"}}
+    with pytest.raises(RefusedError, match=r'learned: "size" \(the number of events\)\. '):
+        hedgerank.fit(config | {"features": {"numeric": ["appeal", "size"]}}, log, items=table)
+    log.write_csv(tmp_path / "log.csv")
+    table.write_csv(tmp_path / "items.csv")
+    files = {"log": tmp_path / "log.csv", "items": tmp_path / "items.csv"}
+    text = hedgerank.draft_config(**files, relative_to=tmp_path)
+    assert tomllib.loads(text)["features"]["numeric"] == ["appeal"]

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.datasets import EXAMPLES
 from hedgerank.config import Config
+from hedgerank.config.uplift import Uplift
 from hedgerank.core.errors import ConfigError
 
 ITEMS = {"log": {"item": "widget"}}
@@ -11,7 +12,7 @@ ITEMS = {"log": {"item": "widget"}}
 
 @pytest.fixture(scope="module")
 def usual(fit, log, later):
-    return fit(log).score(later)
+    return fit(log, rule="zero").score(later)
 
 
 @pytest.mark.parametrize(
@@ -29,13 +30,20 @@ def usual(fit, log, later):
     ids=lambda option: next(iter(option)),
 )
 def test_each_option_changes_the_estimates_and_keeps_them_useful(fit, log, later, usual, option):
-    estimate = fit(log, **option).score(later)["uplift"]
+    estimate = fit(log, rule="zero", **option).score(later)["uplift"]
     assert not estimate.equals(usual["uplift"])
     assert np.corrcoef(estimate, later["truth"])[0, 1] > 0.6
 
 
-def test_a_stricter_alpha_needs_more_evidence(fit, log, later):
-    assert not fit(log, alpha=1e-100).score(later)["uplift.suppress"].any()
+@pytest.mark.parametrize("rule", ["posterior", "certified"])
+def test_a_stricter_alpha_needs_more_evidence(fit, log, later, rule):
+    assert not fit(log, alpha=1e-200, rule=rule).score(later)["uplift.suppress"].any()
+
+
+def test_a_config_that_shapes_the_networks_gets_a_rule_that_has_them():
+    design = {"shown": "is_shown", "propensity": 0.5, "reward": "sold"}
+    assert Uplift(**design).rule == "posterior"
+    assert Uplift(**design, learner="two-model").rule == "certified"
 
 
 @pytest.mark.parametrize(
@@ -92,6 +100,8 @@ def test_the_average_rule_judges_the_reward_if_shown_and_obeys_its_cap(fit, log,
         ({"rule": "coco-m-beta"}, "needs `by`"),
         ({"rule": "coco-f-beta", "models": 1}, "2 or more"),
         ({"mirror": True}, "means nothing"),
+        ({"rule": "posterior", "hidden": [8]}, "means nothing"),
+        ({"rule": "zero", "gate": False}, "means nothing"),
         ({"features": ["y"]}, "is not a feature"),
         ({"by": "is_shown"}, "not known when ranking"),
         ({"by": "slot", "unit": "slot"}, "only one arm"),

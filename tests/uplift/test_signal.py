@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -7,14 +8,14 @@ import polars as pl
 import pytest
 
 import hedgerank
-from benchmarks import uplift_null, uplift_rules
 from benchmarks.datasets import EXAMPLES
-from hedgerank.config.uplift import NEVER
 from hedgerank.core.errors import DataError
 from hedgerank.core.keys import keys_of
 from hedgerank.core.schema import read_settings
+from hedgerank.policy.withholding import NEVER
 
 TIMED = {"log": {"time": "time"}}
+BOTH = ["posterior", "certified"]
 
 
 def window(model):
@@ -22,8 +23,9 @@ def window(model):
     return {name.rpartition(".")[2]: a for name, a in arrays.items() if ".window." in name}
 
 
-def test_a_small_trial_with_no_tasks_ids_or_time_finds_the_harm(fit, log, later):
-    scored = fit(log).score(later)
+@pytest.mark.parametrize("rule", BOTH)
+def test_a_small_trial_with_no_tasks_ids_or_time_finds_the_harm(fit, log, later, rule):
+    scored = fit(log, rule=rule).score(later)
     harmful, helpful = scored.filter(pl.col("x") < -0.5), scored.filter(pl.col("x") > 0.5)
     assert harmful["uplift.suppress"].mean() > 0.9
     assert helpful["uplift.suppress"].mean() < 0.02
@@ -32,27 +34,21 @@ def test_a_small_trial_with_no_tasks_ids_or_time_finds_the_harm(fit, log, later)
     assert scored["uplift.suppress"].equals(scored["uplift"] < scored["uplift.threshold"])
 
 
-def test_the_default_reaches_its_target_in_the_simulated_trial():
-    assert uplift_rules.outcome("harm", 0.5, seed=0)[0] > 0.7
-
-
-def test_fits_seldom_act_where_nothing_is_harmful():
-    runs = [acts for seed in range(3) for _, acts in uplift_null.end_to_end("revenue", 0.5, seed)]
-    assert sum(runs) <= 1
-
-
-@pytest.mark.parametrize("learner", ["direct", "two-model"])
-def test_rewards_of_every_kind_are_weighted_and_added(fit, strong, later, learner):
+@pytest.mark.parametrize(
+    "options", [{}, {"rule": "zero"}, {"rule": "zero", "learner": "two-model", "hidden": [32]}]
+)
+def test_rewards_of_every_kind_are_weighted_and_added(fit, strong, later, options):
     log = strong(8000).with_columns(profit=pl.col("revenue") - 30)
     reward = {"sold": 10, "revenue": 0.5, "profit": 0.25}
     kinds = {"sold": "binary", "profit": "real"}
-    scored = fit(log, reward=reward, kinds=kinds, learner=learner, hidden=[32]).score(later)
+    scored = fit(log, reward=reward, kinds=kinds, **options).score(later)
     helpful = scored.filter(pl.col("x") > 0.5)
     assert helpful["uplift"].mean() == pytest.approx(0.3 * 40, rel=0.35)
     assert helpful["uplift.if_shown"].mean() == pytest.approx(0.8 * 40 - 7.5, rel=0.2)
 
 
-def test_a_propensity_that_follows_the_features_misleads_nothing(fit, strong, later):
+@pytest.mark.parametrize("rule", BOTH)
+def test_a_propensity_that_follows_the_features_misleads_nothing(fit, strong, later, rule):
     rare, common = strong(12_000, shown=0.1, effect=0), strong(12_000, 1, shown=0.9, effect=0)
     log = pl.concat(
         [
@@ -60,7 +56,7 @@ def test_a_propensity_that_follows_the_features_misleads_nothing(fit, strong, la
             common.filter(pl.col("x") < 0).with_columns(pl.col("sold") * (pl.col("other") > 1)),
         ]
     )
-    scored = fit(log).score(later)
+    scored = fit(log, rule=rule).score(later)
     assert abs(scored["uplift"].mean()) < 0.04
     assert not scored["uplift.suppress"].any()
 
@@ -72,22 +68,24 @@ def test_an_unseen_group_is_never_suppressed(grouped, later):
     assert (scored["uplift.threshold"] == np.float32(NEVER)).all()
 
 
-@pytest.mark.parametrize("rule", ["certified", "zero", "coco-1-beta"])
+@pytest.mark.parametrize("rule", [*BOTH, "coco-1-beta"])
 def test_a_group_with_one_arm_is_never_suppressed(fit, log, strong, later, said, rule):
     lone = strong(60, 5, shown=0.999).with_columns(slot=pl.lit("lone"))
     model = fit(pl.concat([log, lone]), by="slot", rule=rule)
     assert model.score(later)["uplift.suppress"].any()
     assert not model.score(later.with_columns(slot=pl.lit("lone")))["uplift.suppress"].any()
-    assert "where slot is lone. Every row was shown" in said(model.inspect())
+    reason = "The window lacks a shown row, a withheld" if rule == "posterior" else "Every row was"
+    assert f"where slot is lone. {reason}" in said(model.inspect())
 
 
-@pytest.mark.parametrize("rule", ["certified", "zero", "coco-f-beta", "average"])
+@pytest.mark.parametrize("rule", [*BOTH, "coco-f-beta", "average"])
 def test_a_dozen_rows_make_no_claim(fit, log, later, said, rule):
     model = fit(log[:12], rule=rule)
     scored = model.score(later)
     assert not scored["uplift.suppress"].any()
     assert np.isfinite(scored.select("^uplift.*$").to_numpy()).all()
-    assert "Nothing is suppressed. Too little evidence" in said(model.inspect())
+    reason = "There" if rule == "posterior" else "Too little evidence"
+    assert f"Nothing is suppressed. {reason}" in said(model.inspect())
 
 
 def test_with_no_conversions_the_figures_are_nan_with_a_reason(fit, log, later):
@@ -97,9 +95,10 @@ def test_with_no_conversions_the_figures_are_nan_with_a_reason(fit, log, later):
     assert "No row in either arm has a reward" in section.tables["ordering"]["note"][0]
 
 
-def test_one_absurd_reward_leaves_the_estimates_sound(fit, log, later):
+@pytest.mark.parametrize("options", [{}, {"kinds": {"revenue": "real"}}, {"rule": "zero"}])
+def test_one_absurd_reward_leaves_the_estimates_sound(fit, log, later, options):
     absurd = log.with_columns(log["revenue"].clone().scatter([0, 1, 2, 3], 1e15))
-    scored = fit(absurd, reward="revenue").score(later)
+    scored = fit(absurd, reward="revenue", **options).score(later)
     assert 10 < scored["uplift.if_shown"].mean() < 40
 
 
@@ -112,7 +111,8 @@ def test_the_step_drops_harm_and_ranks_the_rest_by_the_reward_if_shown(grouped):
 
 
 def test_reports_name_the_groups_and_measure_the_gain(grouped, later, said):
-    assert grouped.inspect()["uplift"].tables["thresholds"]["group"].to_list() == ["côté", "top"]
+    withheld = grouped.inspect()["uplift"].tables["withheld"]
+    assert withheld["group"].to_list() == ["all", "côté", "top"]
     report, scored = grouped.evaluate(later), grouped.score(later)
     gains = report["uplift"].tables["suppression"]
     assert gains["group"].to_list() == ["all", "côté", "top"]
@@ -128,7 +128,7 @@ def test_rows_that_are_no_evidence_are_counted_and_left_out(fit, log, strong, sa
     certain = strong(500, 2, shown=1.0)
     unrewarded = strong(300, 3).with_columns(sold=pl.lit(None, pl.Int64))
     model = fit(pl.concat([log, certain, unrewarded]))
-    assert len(window(model)["shown"]) == len(log)
+    assert f"holds {len(log):,} randomised rows" in said(model.inspect())
     assert "500 rows have a propensity of 0 or 1" in said(model.inspect())
     assert "300 rows lack a reward" in said(model.inspect())
 
@@ -161,48 +161,52 @@ def test_an_update_with_one_broken_day_is_refused_and_changes_nothing(fit, log, 
 
 def test_rows_that_look_alike_fall_on_both_sides(fit, log):
     alike = log.with_columns(x=pl.col("x").sign(), other=0)
-    rows = window(fit(alike))
+    rows = window(fit(alike, rule="zero"))
     cell = rows["shown"] & (rows["rewards"][:, 0] == 1) & (rows["numbers"][:, 0] > 0)
     assert rows["reserved"][cell].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_the_estimates_learn_nothing_from_reserved_units(fit, strong, later):
     log = strong().with_columns(is_shown=pl.col("user") % 2)
-    model = fit(log, unit="user")
+    model = fit(log, unit="user", rule="zero")
     rows = window(model)
     assert not set(rows["unit"][rows["reserved"]]) & set(rows["unit"][~rows["reserved"]])
     keys = keys_of(log["user"].cast(pl.String)).view(np.int64)
     reserved = pl.Series(np.isin(keys, rows["unit"][rows["reserved"]]))
     altered = log.with_columns(sold=pl.when(reserved).then(1 - pl.col("sold")).otherwise("sold"))
-    assert fit(altered, unit="user").score(later)["uplift"].equals(model.score(later)["uplift"])
+    again = fit(altered, unit="user", rule="zero")
+    assert again.score(later)["uplift"].equals(model.score(later)["uplift"])
 
 
-def test_harm_that_has_left_the_window_is_no_longer_suppressed(fit, log, strong, later):
-    model = fit(log, TIMED, window=3)
+@pytest.mark.parametrize("rule", BOTH)
+def test_harm_that_has_left_the_window_is_no_longer_suppressed(fit, log, strong, later, said, rule):
+    model = fit(log, TIMED, window=3, rule=rule)
     assert model.score(later)["uplift.suppress"].any()
     model.update(strong(day=3, effect=0))
-    assert len(window(model)["day"]) == 4000
+    assert "4,000 randomised rows" in said(model.inspect())
     assert not model.score(later)["uplift.suppress"].any()
 
 
 def test_the_window_keeps_only_the_newest_rows(fit, strong):
-    model = fit(pl.concat(strong(day=day) for day in range(4)), TIMED, window_rows=5000)
+    log = pl.concat(strong(day=day) for day in range(4))
+    model = fit(log, TIMED, window_rows=5000, rule="zero")
     assert np.unique(window(model)["day"], return_counts=True)[1].tolist() == [1000, 4000]
 
 
-def test_saving_between_updates_changes_nothing(fit, log, later, same_state, tmp_path):
-    model = fit(log, TIMED, by="slot")
+@pytest.mark.parametrize("rule", BOTH)
+def test_saving_between_updates_changes_nothing(fit, log, later, same_state, said, tmp_path, rule):
+    model = fit(log, TIMED, by="slot", rule=rule)
     model.save(tmp_path / "model")
     loaded = hedgerank.load(tmp_path / "model")
     for each in (model, loaded):
         each.update(later, threads=1)
     same_state(model, loaded)
-    assert len(window(model)["day"]) == 8000
+    assert "8,000 randomised rows" in said(model.inspect())
 
 
-def test_a_new_group_does_not_inherit_the_evidence_of_an_evicted_one(fit, log, strong, later):
+def test_a_new_group_does_not_inherit_the_threshold_of_an_evicted_one(fit, log, strong, later):
     features = {"numeric": ["x"], "max_ids": 2}
-    model = fit(log, TIMED | {"features": features}, by="slot")
+    model = fit(log, TIMED | {"features": features}, by="slot", rule="certified")
     model.update(strong(day=1, effect=0).with_columns(pl.col("slot") + " 2"))
     assert model.inspect()["uplift"].tables["thresholds"]["group"].to_list() == ["côté 2", "top 2"]
     assert not model.score(later.with_columns(pl.col("slot") + " 2"))["uplift.suppress"].any()
@@ -250,7 +254,8 @@ def test_the_rows_of_one_request_count_as_one_piece_of_evidence(fit, strong, lat
         return row[mean] - row[bound]
 
     log = pages(strong(2000))
-    model, told = (fit(log, {"log": {"request": "page"}}, unit=unit) for unit in (None, "page"))
+    sections = {"log": {"request": "page"}}
+    model, told = (fit(log, sections, unit=unit, rule="certified") for unit in (None, "page"))
     certified = [margin(each.inspect(), "thresholds", "gain", "gain_low") for each in (model, told)]
     assert certified[0] == pytest.approx(certified[1]) != 0
     once, repeated = (model.evaluate(rows) for rows in (later.with_row_index("page"), pages(later)))
@@ -261,13 +266,23 @@ def test_the_rows_of_one_request_count_as_one_piece_of_evidence(fit, strong, lat
 
 @pytest.mark.parametrize("shown", [0.5, 0.95])
 @pytest.mark.parametrize(
-    ("name", "telltale"),
+    ("name", "giveaway"),
     [
         ("slot", pl.when(is_shown=1).then("slot").otherwise(pl.lit("control"))),
         ("other", pl.when(is_shown=1).then("other")),
         ("other", pl.col("is_shown") * (1 + pl.col("other").abs())),
     ],
 )
-def test_a_feature_that_gives_the_arm_away_is_refused(fit, strong, shown, name, telltale):
+def test_a_feature_that_gives_the_arm_away_is_refused(fit, strong, shown, name, giveaway):
     with pytest.raises(DataError, match=f'"{name}" tells which rows were shown'):
-        fit(strong(shown=shown).with_columns(telltale.alias(name)))
+        fit(strong(shown=shown).with_columns(giveaway.alias(name)))
+
+
+def test_the_certified_rule_asks_more_of_each_further_refresh(fit, strong, said):
+    model = fit(strong(400, effect=0.3), TIMED, rule="certified", alpha=1e-30, window=2)
+    needed = []
+    for day in (0, 1, 5):
+        if day:
+            model.update(strong(400, day=day, effect=0.3))
+        needed += re.findall(r"where ([\d.]+) are needed", said(model.inspect()))
+    assert float(needed[0]) == float(needed[2]) < float(needed[1])

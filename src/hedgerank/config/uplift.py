@@ -1,5 +1,6 @@
 """The config of the uplift signal."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from hedgerank.config import Config
 
 Rule = Literal[
+    "posterior",
     "certified",
     "coco-1-alpha",
     "coco-1-beta",
@@ -24,9 +26,10 @@ Rule = Literal[
     "average",
 ]
 
-NEVER = -1e30  # the threshold of a row that nothing suppresses: finite, so any format can hold it
-
-_RULE_OPTIONS = {
+_NETWORK_OPTIONS = ("learner", "models", "prediction", "hidden", "dimension", "learning_rate")
+_RULE_OPTIONS: dict[str, Callable[[str], bool]] = {
+    **dict.fromkeys(_NETWORK_OPTIONS, lambda rule: rule != "posterior"),
+    "gate": lambda rule: rule == "posterior",
     "mirror": lambda rule: rule.startswith("coco"),
     "observed": lambda rule: rule.endswith("alpha"),
     "centre": lambda rule: rule == "coco-f-beta",
@@ -60,7 +63,8 @@ class Uplift(SignalSection):
     dimension: PositiveInt = 4
     learning_rate: PositiveFloat | None = None
 
-    rule: Rule = "certified"
+    rule: Rule = "posterior"
+    gate: bool = True  # suppress nothing until a test has shown that showing has some effect
     alpha: float = Field(default=0.05, gt=0, lt=1)
     mirror: bool = False
     observed: str | None = None
@@ -83,7 +87,10 @@ class Uplift(SignalSection):
         return self.models or (5 if self.scales_by_row else 1)
 
     def columns(self, name: str, config: Config) -> list[str]:
-        return [name, *(f"{name}.{part}" for part in ("if_shown", "threshold", "suppress"))]
+        parts = ["if_shown", "threshold", "suppress"]
+        if self.rule == "posterior":
+            parts += ["sd", "p_harm"]
+        return [name, *(f"{name}.{part}" for part in parts)]
 
     def default_value(self) -> dict[str, float]:
         return {"uplift.if_shown": 1.0}
@@ -156,6 +163,14 @@ class Uplift(SignalSection):
                 "uplift: there are no features to learn from. List some in [features]."
             )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _networks_imply_a_rule(cls, given: Any) -> Any:
+        """The default rule has no networks, so a config that shapes them gets one that does."""
+        if isinstance(given, Mapping) and not given.keys().isdisjoint(_NETWORK_OPTIONS):
+            return {"rule": "certified", **given}
+        return given
+
     @model_validator(mode="after")
     def _describes_a_trial(self) -> Self:
         if not isinstance(self.propensity, str) and not 0 < self.propensity < 1:
@@ -178,7 +193,7 @@ class Uplift(SignalSection):
             raise ValueError(
                 f'rule "{self.rule}" needs each row\'s observed uplift, and a logged row has none: '
                 "it was shown or it was not. Name a column of paired or pooled estimates as "
-                '`observed`, or use a beta variant or the rule "certified".'
+                "`observed`, or use a beta variant or the default rule."
             )
         if self.rule.startswith("coco-m") and not self.by:
             raise ValueError(f'rule "{self.rule}" scales by group, so it needs `by`.')

@@ -20,7 +20,13 @@ class Columnar:
     """
 
     def __len__(self) -> int:
-        return max(map(len, self.leaves()), default=0)
+        sizes = [0]  # as those of `leaves`, which is too slow for every request
+        for value in vars(self).values():
+            if isinstance(value, dict):
+                sizes += map(len, value.values())
+            elif value is not None:
+                sizes.append(len(value))
+        return max(sizes)
 
     def leaves(self) -> Iterator[Leaf]:
         """Every array and frame, in a fixed order."""

@@ -22,10 +22,15 @@ def outlier_limit(values: Array) -> float:
     Returns:
         The limit, which is infinite if fewer than two values differ from zero.
     """
+    return _FACTOR * largest_ordinary(values)
+
+
+def largest_ordinary(values: Array) -> float:
+    """The large but ordinary magnitude on which `outlier_limit` is based."""
     magnitudes = np.abs(values)
     magnitudes = magnitudes[magnitudes > 0]
     count = len(magnitudes)
     if count < 2:
         return math.inf
     rank = max(2, count // 100 + 1, min(_RANK, count // 10 + 1))
-    return _FACTOR * float(np.partition(magnitudes, -rank)[-rank])
+    return float(np.partition(magnitudes, -rank)[-rank])

@@ -27,7 +27,7 @@ def leave_out_leaks(
         log: The log's files.
         tables: The files of the attribute tables, by role: "user" or "item".
     """
-    for role in ("user", "item") if guess.outcomes else ():
+    for role in ("item",) if guess.of_events else ("user", "item") if guess.outcomes else ():
         # An attribute comes from the role's table, or has been joined to the log already.
         suspects = [
             (sources, columns)
@@ -43,7 +43,7 @@ def leave_out_leaks(
         totals = _label_totals(log, id_column, [outcome.name for outcome in guess.outcomes])
         for sources, columns in suspects:
             values = _values_by_id(sources, id_column, totals, columns)
-            for name, label in totals.leaking(values).items():
+            for name, label in totals.leaking(values, of_events=guess.of_events).items():
                 guess.leave_out(name, f"seems to be computed from {label} in this very log")
 
 

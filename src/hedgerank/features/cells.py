@@ -146,7 +146,7 @@ def _header(packed: Array, at: int) -> tuple[int, np.uint64, int]:
 
     The first bytes are those of the MessagePack specification.
     """
-    first, at = np.int64(packed[at]), at + 1
+    first, at = int(np.int64(packed[at])), at + 1
     if first < 0x80:
         return _WHOLE, np.uint64(first), at
     if 0xA0 <= first < 0xC0:
@@ -182,8 +182,8 @@ def _end_of(packed: Array, kind: int, length: np.uint64, at: int) -> int:
     """Where a value ends, given its header, or `_LOST` if it holds a kind that is not read."""
     unread = 0  # values in the lists that have begun
     while kind != _OTHER:
-        at += np.int64(length) if kind == _TEXT else 0
-        unread += np.int64(length) if kind == _LIST else 0
+        at += int(np.int64(length)) if kind == _TEXT else 0
+        unread += int(np.int64(length)) if kind == _LIST else 0
         if not unread:
             return at
         (kind, length, at), unread = _header(packed, at), unread - 1

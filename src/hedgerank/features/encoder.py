@@ -104,7 +104,7 @@ class Encoder:
         features = rows.features
         for attributes in self.attributes.values():
             features = features | attributes.looked_up(features)
-        return replace(rows, features=features)
+        return rows if features is rows.features else replace(rows, features=features)
 
     def encode(self, rows: Rows, history: History | None = None) -> Batch:
         """Complete rows as a batch, by the history as it stands or by an older copy."""

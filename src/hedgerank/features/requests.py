@@ -110,7 +110,7 @@ class RequestParser:
         else:
             (own, converted), size = self._columns(candidates), len(candidates)
         items = own.get(self._item or "", range(size))
-        if self._item in own and self._item not in converted:
+        if self._item and self._item in own and self._item not in converted:
             items = [shared.get(self._item) if item is UNSET else item for item in items]
         for field, column in self._cells.read_dicts([shared]).items():
             if field not in own:
@@ -136,7 +136,7 @@ class RequestParser:
         return Request(items, Rows(features=features, scores=scores, extra=extra, time=times))
 
     def _shared(self, user: Any, context: Mapping[str, Any] | None) -> dict[str, Any]:
-        shared = {}
+        shared: dict[str, Any] = {}
         if context:
             self.field_names.check([context])
             shared.update(self.field_names.unnested(context))

@@ -18,13 +18,14 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.errors import ConfigError
 from hedgerank.core.keys import MISSING, Matching, keys_of_values, plain_text
 from hedgerank.io.expressions import Use, parse_expression
+from hedgerank.io.sql_checks import Input
 from hedgerank.io.sql_syntax import column_name, syntax_tree
 from hedgerank.policy import operations
 from hedgerank.policy.fields import CandidateField, FieldValues
 from hedgerank.policy.when import is_among
 
 _Operation = Callable[[FieldValues], Array]
-_Node = exp.Expression
+_Node = exp.Expr
 
 _LARGEST_EXACT = 2**53  # floats cannot tell larger whole numbers apart
 
@@ -111,7 +112,7 @@ class CompiledExpression:
             connect = (
                 operations.conjunction if isinstance(node, exp.And) else operations.disjunction
             )
-            return _folded(connect, [self._flag(part) for part in node.flatten()])  # type: ignore[no-untyped-call]
+            return _folded(connect, [self._flag(part) for part in node.flatten()])
         if isinstance(node, exp.Is):
             return self._is(node.this.unnest(), node.expression)
         if isinstance(node, exp.EQ):
@@ -164,7 +165,7 @@ class CompiledExpression:
             )
         if str in map(type, literals):
             raise _NotCompiledError
-        numbers = list(map(float, literals))
+        numbers = np.array(literals, np.float64).tolist()
         return _applied(
             lambda own: operations.or_null(is_among(own, numbers), own == own), self._number(node)
         )
@@ -229,7 +230,7 @@ class CompiledExpression:
             places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
             distinct = dict(zip(expression.inputs, zip(*places, strict=True), strict=True))
             results = expression.evaluate(
-                lambda name, use: _series(distinct[name, use], use),
+                lambda name, use: _series(distinct[Input(name, use)], use),
                 len(places),
                 timezone=timezone,
                 spread_missing=False,

@@ -69,8 +69,13 @@ def _power(base: Array, exponent: Array) -> Array:
     return or_null(base**exponent, (base == base) & (exponent == exponent))  # NaN ** 0 is 1
 
 
-ORDER = {exp.LT: operator.lt, exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge}
-ARITHMETIC: dict[type[exp.Expression], Callable[..., Array]] = {
+ORDER: dict[type[exp.Expr], Callable[..., Array]] = {
+    exp.LT: operator.lt,
+    exp.LTE: operator.le,
+    exp.GT: operator.gt,
+    exp.GTE: operator.ge,
+}
+ARITHMETIC: dict[type[exp.Expr], Callable[..., Array]] = {
     exp.Add: np.add,
     exp.Sub: np.subtract,
     exp.Mul: np.multiply,

@@ -12,6 +12,8 @@ from hedgerank.policy.step import Step
 from hedgerank.policy.steps.limit import Limit
 from hedgerank.policy.steps.pin import Pin
 
+type _Counts = dict[np.uint64, int]  # how many of the placed candidates have each key
+
 _FREE = -1  # a place that no candidate has taken
 
 
@@ -132,7 +134,7 @@ def _fill_top(
 
 
 @compiled
-def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: dict[int, int]) -> bool:
+def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: _Counts) -> bool:
     for column, key in enumerate(keys):
         if top[column] >= depth and counts.get(key, 0) >= at_most[column]:
             return False
@@ -140,7 +142,7 @@ def _has_room(keys: Keys, at_most: Array, top: Array, depth: int, counts: dict[i
 
 
 @compiled
-def _count(keys: Keys, top: Array, depth: int, counts: dict[int, int]) -> None:
+def _count(keys: Keys, top: Array, depth: int, counts: _Counts) -> None:
     """Count a candidate's keys. Missing values are not one author, and a repeated tag is one."""
     for column, key in enumerate(keys):
         if top[column] >= depth and key != MISSING and key not in keys[:column]:

@@ -131,7 +131,7 @@ class Policy(Table):
                 order, rank, _ = ordered(candidates, kept, applied)
                 order = order[rank <= flips.top] if flips.top else order
                 among = order[reduce(or_, withholding.values())[order]]
-                withheld, propensity = flips.apply(withheld, among)
+                withheld, propensity = flips.apply(withheld, among, columns)
             dropped |= {name: dropped[name] & withheld for name in withholding}
             kept = kept & ~withheld
         order, rank, pinned = ordered(candidates, kept, applied)

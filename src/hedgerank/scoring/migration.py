@@ -29,6 +29,8 @@ def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:
     _encoder(manifest["encoder"], arrays)
     manifest["tables"] = _table_records(manifest.pop("attribute_digests"))
     _feed_history(manifest["config"]["tasks"], manifest["periods"], arrays)
+    if uplift := manifest["config"]["uplift"]:
+        _uplift(uplift, manifest["signals"]["uplift"])
     if "network/weights/ranker.wide" in arrays:
         _ranker(manifest["config"]["tasks"], arrays)
     if manifest["config"]["uncertainty"]:
@@ -91,6 +93,12 @@ def _feed_history(tasks: dict[str, Any], periods: list[Any], arrays: SavedArrays
         if estimates:
             measure = "rate" if is_binary else "level"
             arrays[f"feed/statistics/{measure}/label/{name}"] = np.array(estimates)
+
+
+def _uplift(config: dict[str, Any], notes: dict[str, Any]) -> None:
+    """The model keeps its rule, and its last refresh counts as one test."""
+    config.setdefault("rule", "certified")
+    notes["test_days"] = [notes["today"]]
 
 
 def _ranker(tasks: dict[str, Any], arrays: SavedArrays) -> None:

@@ -14,7 +14,7 @@ from hedgerank.features.fields import overlaid
 from hedgerank.features.requests import lacking
 from hedgerank.features.table_fields import KeptTables, TableFields
 from hedgerank.policy.estimators import pending_of
-from hedgerank.policy.fields import CandidateField, FieldValues
+from hedgerank.policy.fields import CandidateField, FieldUse, FieldValues
 from hedgerank.policy.policy import Policy
 from hedgerank.policy.steps.explore import Explore
 from hedgerank.scoring.scorer import Scored, Scorer
@@ -88,7 +88,7 @@ class PolicyInputs:
             if name in policy.value:
                 self._terms[name] = self._compiled(name)
             else:
-                use = "number" if name in numbers or self.is_number(name) else "key"
+                use: FieldUse = "number" if name in numbers or self.is_number(name) else "key"
                 self._terms[name] = self._column(CandidateField(name, use))
         for step in policy.steps:
             if step.where and step.where_column:

@@ -60,6 +60,8 @@ class Decider:
         self.fields, self.counts_pending = self._inputs.fields, bool(self._inputs.explored)
         self._requests = RequestParser(scorer.encoder.parser, self.fields)
         self.field_names = self._requests.field_names
+        notes = scorer.snapshot.manifest["signals"]
+        self._ramp_demand: float = notes.get("uplift", {}).get("ramp_demand", 0.0)
 
     def inputs(self, scored: Scored[Rows], size: int) -> Columns:
         """The columns that the policy may read, for rows whose `extra` holds its `fields`."""
@@ -82,6 +84,8 @@ class Decider:
             policy: A variant of the decider's own, such as one with other weights.
         """
         kinds = self.scorer.config.kinds
+        if flips and self._ramp_demand:
+            flips = replace(flips, demand=self._ramp_demand)
         return (policy or self.policy).rank(inputs, request, kinds, flips, self._matching)
 
     def request(

@@ -126,7 +126,7 @@ class Recommender:
 
     def _request(self, shared: Rows, ids: Sequence[Any], keys: Keys) -> Request:
         extra = {
-            field.label: field_conversion(self._parser, field)(ids)
+            field.label: convert(field_conversion(self._parser, field), field.name, ids)
             for field in self._decider.fields
             if field.name == self._item
         }

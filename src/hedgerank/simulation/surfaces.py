@@ -7,9 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
+from hedgerank.core.arrays import Array, Columns, concat, take
+from hedgerank.core.parallel import thread_count
 from hedgerank.experiments import Design
+from hedgerank.features.reading import open_rows
 from hedgerank.model import Model
 from hedgerank.policy.policy import Policy
+from hedgerank.policy.withholding import Flips
+from hedgerank.scoring.batch import parsed
+from hedgerank.scoring.ranking import Decider
 from hedgerank.simulation.draws import Chance
 from hedgerank.simulation.response_table import ResponseTable
 from hedgerank.simulation.search import SearchPage
@@ -115,7 +121,8 @@ class Panel(Surface[ResponseTable]):
 class Page(Surface[SearchPage]):
     """The policy's best widget in each slot, which stays empty if it drops them all.
 
-    Every decision is reversed with the world's chance `withheld`, so that uplift keeps learning.
+    Whether that widget is withheld is left to chance as in the server, with the world's `withheld`
+    as the budget, so that uplift keeps learning. Where no step withholds, that share is withheld.
     """
 
     kind = SearchPage
@@ -137,22 +144,27 @@ class Page(Surface[SearchPage]):
         policy: Policy,
         threads: int | None,
     ) -> pl.DataFrame:
-        slots = candidates.with_columns(request_id=pl.col("request_id") * SLOTS + pl.col("slot"))
-        showing = [step for step in policy.steps if not step.withholds]
-        unchecked = policy.model_copy(update={"steps": showing})
-        best = pl.concat(
-            model.rank(slots, policy=each, top=1, threads=threads).select(
-                "request_id", "slot", "widget", wanted=pl.lit(wanted)
+        decider = Decider(model.scorer, policy)
+        sources = open_rows(model.config, candidates)
+        chunks = parsed(model.scorer, sources, decider.fields, thread_count(threads))
+        inputs = concat([decider.inputs(model.scorer.score(r), len(c)) for c, r in chunks])
+        key = candidates["request_id"] * SLOTS + candidates["slot"]
+        best = _best_in_each_slot(decider, inputs, np.unique(key, return_inverse=True)[1])
+
+        rng = Chance(world.seed).generator("flip", world.day)
+        flips = Flips(chance=world.withheld, top=None, rng=rng)
+        withholding = _with_steps(decider.policy, withholds=True)
+        drawn = decider.rank(take(inputs, best), np.arange(len(best)), flips, policy=withholding)
+        shown = rng.random(len(best)) >= world.withheld
+        propensity = np.full(len(best), 1 - world.withheld)
+        if drawn.propensity is not None and drawn.withheld is not None:
+            decided = ~np.isnan(drawn.propensity)
+            shown[decided], propensity[decided] = (
+                ~drawn.withheld[decided],
+                drawn.propensity[decided],
             )
-            for each, wanted in ((policy, True), (unchecked, False))
-        ).unique("request_id", keep="first", maintain_order=True)
-        key, wanted = best["request_id"].to_numpy(), best["wanted"].to_numpy()
-        flipped = Chance(world.seed).uniform("flip", key) < world.withheld
-        return best.with_columns(
-            request_id=key // SLOTS,
-            is_shown=(wanted ^ flipped).astype(np.int64),
-            propensity=np.where(wanted, 1 - world.withheld, world.withheld),
-        ).sort("request_id", "slot")
+        chosen = candidates.select("request_id", "slot", "widget")[best]
+        return chosen.with_columns(is_shown=shown.astype(np.int64), propensity=propensity)
 
     def events(self, world: SearchPage, log: pl.DataFrame) -> pl.DataFrame:
         """One row for each page. `true_revenue` is its expected revenue."""
@@ -166,6 +178,18 @@ class Page(Surface[SearchPage]):
                 true_revenue=pl.first("true_base_revenue") + added,
             )
         )
+
+
+def _best_in_each_slot(decider: Decider, inputs: Columns, slots: Array) -> Array:
+    """The best candidate that the policy keeps, or else the best one that it withholds."""
+    policies = decider.policy, _with_steps(decider.policy, withholds=False)
+    best = np.concatenate([decider.rank(inputs, slots, policy=p).first(1)[0] for p in policies])
+    return best[np.unique(slots[best], return_index=True)[1]]
+
+
+def _with_steps(policy: Policy, *, withholds: bool) -> Policy:
+    steps = [step for step in policy.steps if step.withholds == withholds]
+    return policy.model_copy(update={"steps": steps})
 
 
 SURFACES: dict[str, Surface[Any]] = {"video": Feed(), "search": Page(), "table": Panel()}

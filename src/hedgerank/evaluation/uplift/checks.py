@@ -1,6 +1,5 @@
 """What `inspect` and `evaluate` say about uplift and suppression."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,13 +12,13 @@ from hedgerank.core.arrays import Array, count, take
 from hedgerank.core.errors import DataError
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
+from hedgerank.evaluation.uplift.wording import ALL, group_label, rule_report
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.curves import Qini, gain_by_group, qini, uplift_by_decile
 from hedgerank.signals.uplift.evidence import Evidence
 from hedgerank.signals.uplift.trials import group_names, testimony, trial_of
 
-_TITLE, _ALL = "Uplift", "all"
-_TOLD = 10  # groups that get a sentence each
+_TITLE = "Uplift"
 _LISTED, _OTHERS = 200, -1  # groups that get a row each, and the key of the rest
 _CHARTS = [
     Chart(
@@ -41,25 +40,12 @@ _CHARTS = [
 
 
 def describe(name: str, config: Config, notes: Mapping[str, Any]) -> Section:
-    """The threshold of each group, and why nothing is suppressed where that is so."""
+    """What is withheld and what that gains, or why nothing is."""
     uplift = _section(config)
-    findings = [
-        f'Rule "{uplift.rule}" was set on a window of {notes["rows"]:,} randomised rows: half '
-        "teach the estimates, and the other half set the rule."
-    ]
-    if uplift.rule != "certified":
-        findings.append(
-            "This rule does not test whether suppressing gains reward, and it may act where "
-            'nothing is harmful. Judge it with `evaluate`, or use "certified".'
-        )
-    findings += _left_out(uplift, notes["not_randomised"], notes["incomplete"])
-    findings += _verdicts(uplift, notes)
-    if not notes["groups"]:
-        return Section(title=_TITLE, findings=findings)
-    table = pl.DataFrame(_named(uplift, notes), infer_schema_length=None)
-    table = table.drop("unused", strict=False).cast({"threshold": pl.Float64, "reason": pl.String})
-    table = table.rename({"reason": "note"}).with_columns(pl.col("threshold").fill_null(math.nan))
-    return Section(title=_TITLE, findings=findings, tables={"thresholds": table})
+    rule = rule_report(uplift, notes)
+    left_out = _left_out(uplift, notes["not_randomised"], notes["incomplete"])
+    findings = [*rule.actions, *rule.inactions, *rule.method, *left_out]
+    return Section(title=_TITLE, findings=findings, tables=rule.tables)
 
 
 def evaluate(name: str, held_out: HeldOut) -> Section:
@@ -85,14 +71,14 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
     estimate, suppress = columns[name], columns[f"{name}.suppress"]
     evidence = Evidence.of(**testimony(uplift, trial, estimate, columns[f"{name}.if_shown"]))
     curve, gains = qini(estimate, evidence), gain_by_group(suppress, evidence)
-    gains = gains.with_columns(group=pl.lit(_ALL))
+    gains = gains.with_columns(group=pl.lit(ALL))
     findings = [_ordering(curve), _gain(gains.row(0, named=True)), *findings]
     if uplift.by and rows.trial and rows.trial.group is not None:
         keys = rows.features[uplift.by][complete].view(np.int64)
         grouped = _by_group(suppress, evidence, keys, rows.trial.group[complete])
         gains = pl.concat([gains, grouped], how="vertical_relaxed")
     notes = held_out.scorer.snapshot.manifest["signals"][name]
-    findings += _verdicts(uplift, notes, acting=False)
+    findings += rule_report(uplift, notes).inactions
     summary = {"qini": curve.coefficient, "low": curve.low, "high": curve.high, "note": curve.note}
     return Section(
         title=_TITLE,
@@ -119,42 +105,11 @@ def _by_group(suppress: Array, evidence: Evidence, keys: Array, texts: Array) ->
     largest = distinct[np.argsort(-sizes, kind="stable")[:_LISTED]]
     listed = np.isin(keys, largest)
     names = group_names(keys[listed], texts[listed])
-    labels = {key: _label(text, number) for number, (key, text) in enumerate(names.items(), 1)}
+    labels = {key: group_label(text, number) for number, (key, text) in enumerate(names.items(), 1)}
     table = gain_by_group(suppress, evidence, groups=np.where(listed, keys, _OTHERS))
     return table.with_columns(pl.col("group").replace_strict(labels, default="others")).sort(
         "group"
     )
-
-
-def _label(text: str, number: int) -> str:
-    return text or f"unnamed {number}"
-
-
-def _named(uplift: Uplift, notes: Mapping[str, Any]) -> list[dict[str, Any]]:
-    rows = []
-    for found in notes["groups"]:
-        label = _label(notes["names"].get(str(found["slot"]), ""), found["slot"])
-        rows.append({"group": label if uplift.by else _ALL} | found)
-        del rows[-1]["slot"]
-    return sorted(rows, key=lambda row: row["group"])
-
-
-def _verdicts(uplift: Uplift, notes: Mapping[str, Any], *, acting: bool = True) -> list[str]:
-    """A sentence for each of the largest groups; without `acting`, only for those left alone."""
-    if notes["reason"]:
-        return [f"Nothing is suppressed. {notes['reason']}"]
-    sentences = []
-    for row in sorted(_named(uplift, notes), key=lambda row: -row["rows"])[:_TOLD]:
-        where = f" where {uplift.by} is {row['group']}" if uplift.by else ""
-        if row["reason"]:
-            sentences.append(f"Nothing is suppressed{where}. {row['reason']}")
-        elif acting and "gain" in row:
-            sentences.append(
-                f"Uplift below {row['threshold']:.3g} is suppressed{where}: {row['share']:.1%} of "
-                f"rows, which gains {row['gain']:.3g} per row, and at least {row['gain_low']:.3g} "
-                f"with {100 * (1 - uplift.alpha):g}% confidence."
-            )
-    return sentences
 
 
 def _left_out(uplift: Uplift, not_randomised: int, incomplete: int) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import NormalDist
 
 import numpy as np
@@ -56,9 +57,19 @@ def certify(
 ) -> Certificate:
     """For each group, the threshold on `uplift` that gains most among those proven to gain.
 
-    With probability 1 - `alpha` over all groups together (asymptotically, for one call), what is
-    suppressed does more harm than good in total. Neither `uplift` nor `expected` may have learned
-    from these rows. Give `units` when users, say, were randomised as a whole.
+    The candidates are tested in a fixed sequence, until one fails. With probability 1 - `alpha`
+    over all groups together (asymptotically, for one call), what is suppressed does more harm than
+    good in total.
+
+    Args:
+        uplift: Each row's estimate, by a model that has not learned from these rows.
+        shown: 1 where the row was shown, and 0 where it was withheld.
+        reward: The page's reward.
+        propensity: The chance of being shown, for each row or for all.
+        expected: The reward predicted whatever the arm, likewise not learned from these rows.
+        groups: A label for each row. Each group gets a threshold of its own.
+        units: An id for each row, when users, say, were randomised as a whole.
+        alpha: The chance of a false claim.
     """
     check_alpha(alpha)
     evidence = Evidence.of(shown, reward, propensity, expected=expected, units=units)
@@ -84,23 +95,27 @@ def _judge(uplift: Floats, evidence: Evidence, rows: Indices, size: int, alpha: 
     if not candidates:
         return Verdict(rows=count, unused=unused, reason="No row is estimated to do harm.")
 
-    needed = -NormalDist().inv_cdf(alpha / len(candidates))
     totals = {
         threshold: evidence.total(below)
         for threshold, below in candidates.items()
         if min(evidence.rewards(below)) >= MIN_REWARDS
     }
     strength = {key: -total / error if error else 0.0 for key, (total, error) in totals.items()}
-    if passed := [key for key in totals if strength[key] > max(0, needed)]:
+    # The order must not depend on the arms. The best predicted power comes first.
+    sequence = sorted(totals, key=lambda key: -_power(uplift, evidence, candidates[key]))
+    # Half of alpha goes to these tests, and half to the bounds on the gain.
+    needed = -NormalDist().inv_cdf(alpha / 2)
+    if passed := list(takewhile(lambda key: strength[key] > needed, sequence)):
         best = min(passed, key=lambda key: totals[key][0])
-        gain, margin = -totals[best][0] / count, needed * totals[best][1] / count
+        gain, error = -totals[best][0] / count, totals[best][1] / count
+        margin = -NormalDist().inv_cdf(alpha / 2 / len(candidates)) * error
         return Verdict(
             rows=count,
             unused=unused,
             threshold=best,
             share=len(candidates[best]) / count,
             gain=gain,
-            gain_low=gain - margin,
+            gain_low=max(0, gain - margin),
             gain_high=gain + margin,
         )
 
@@ -111,23 +126,35 @@ def _judge(uplift: Floats, evidence: Evidence, rows: Indices, size: int, alpha: 
             f"withheld {'rows' if evidence.units is None else 'units'} have a reward, and each "
             f"arm needs {MIN_REWARDS}."
         )
-    elif (most := max(strength.values())) <= 0:
+    elif (first := strength[sequence[0]]) <= 0:
         reason = "The rows estimated to do harm earned no less when shown than when withheld."
     else:
         reason = (
-            f"The harm seen could be chance: at most {most:.2f} standard errors, where "
+            f"The harm seen could be chance: {first:.2f} standard errors, where "
             f"{needed:.2f} are needed. More rows, or a larger share withheld, would tell."
         )
     return Verdict(rows=count, unused=unused, reason=reason)
 
 
-def _candidates(uplift: Floats) -> list[float]:
-    """Thresholds at the candidate quantiles, capped at 0, that each suppress a different set.
+def _power(uplift: Floats, evidence: Evidence, rows: Indices) -> float:
+    """The harm that is estimated in some rows, in standard errors."""
+    noise = evidence.noise[rows]
+    return -uplift[rows].sum() / (math.sqrt(noise @ noise) or math.inf)
 
-    Each lies halfway to the next higher estimate, so that rounding never moves tied rows across.
-    """
-    ordered = np.append(np.sort(uplift), np.inf)
-    quantiles = ordered[np.ceil(np.multiply(CANDIDATES, len(uplift))).astype(np.intp) - 1]
-    thresholds = np.minimum(0, (quantiles + ordered[ordered.searchsorted(quantiles, "right")]) / 2)
+
+def _candidates(uplift: Floats) -> list[float]:
+    """Thresholds at the candidate quantiles that each suppress a different set."""
+    ordered = np.sort(uplift)
+    thresholds = [threshold_below(ordered, share) for share in CANDIDATES]
     sizes = ordered.searchsorted(thresholds)
-    return list({n: float(t) for n, t in zip(sizes, thresholds, strict=True) if n}.values())
+    return list({n: t for n, t in zip(sizes, thresholds, strict=True) if n}.values())
+
+
+def threshold_below(ordered: Floats, share: float) -> float:
+    """The threshold, capped at 0, that has a share of some ascending estimates below it.
+
+    It lies halfway to the next higher estimate, so that rounding never moves tied rows across.
+    """
+    quantile = ordered[math.ceil(share * len(ordered) - 1e-6) - 1]
+    higher = ordered[ordered.searchsorted(quantile, "right") :]
+    return min(0.0, float(quantile + higher[0]) / 2) if len(higher) else 0.0

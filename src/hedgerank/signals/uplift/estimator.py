@@ -6,36 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hedgerank.config import Config
 from hedgerank.config.uplift import Uplift
 from hedgerank.core.arrays import Columns, count, take
 from hedgerank.core.batches import FieldSlots
-from hedgerank.features.layout import Layout, Selection
+from hedgerank.features.layout import Selection
 from hedgerank.signals.uplift.learners import Direct, Learner, TwoModel
 from hedgerank.signals.uplift.tower import BLOCK, TowerInputs
-
-
-def features_of(uplift: Uplift, config: Config, layout: Layout) -> Selection:
-    """The features that the config allows, less any that could give a row's arm or reward away.
-
-    Those are rates of labels and, when a unit stays in one arm, its id and all history. Unless
-    they are asked for, the user's id is left out as noise, and history because its counts grow:
-    tomorrow's rows would not be like those on which the rule was set.
-    """
-    usual = [name for name in config.feature_names if name != config.log.user]
-    plain = [index for index, number in enumerate(layout.numbers) if not number.history]
-    chosen = Selection([index for index, name in enumerate(layout.fields) if name in usual], plain)
-    if uplift.features:
-        chosen = layout.select(uplift.features)
-    unit = config.column_of(uplift.unit or "")
-    return Selection(
-        [index for index in chosen.fields if layout.fields[index] != unit],
-        [
-            index
-            for index in chosen.numbers
-            if not (layout.numbers[index].history if unit else layout.numbers[index].from_labels)
-        ],
-    )
 
 
 class Estimator(nn.Module):

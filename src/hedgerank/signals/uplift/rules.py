@@ -1,4 +1,4 @@
-"""The rule that a config names, set on the reserved rows of the window."""
+"""The threshold rule that a config names, set on rows that its estimates have not learned."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -10,7 +10,7 @@ from hedgerank.config.uplift import Uplift
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.signals.uplift.arguments import Groups
 from hedgerank.signals.uplift.baselines import average_reward
-from hedgerank.signals.uplift.certificate import certify
+from hedgerank.signals.uplift.certificate import certify, threshold_below
 from hedgerank.signals.uplift.conformal import Variant, coco
 from hedgerank.signals.uplift.evidence import Evidence
 from hedgerank.signals.uplift.trials import testimony, total_reward
@@ -33,15 +33,43 @@ class Ruling:
     ceilings: dict[Any, float] = field(default_factory=dict)  # by item, for a capped rule
 
 
+def certified_rule(
+    uplift: Uplift,
+    trial: Columns,
+    groups: Array,
+    *,
+    out_of_fold: tuple[Array, Array],
+    final: Array,
+    tests: int,
+) -> Ruling:
+    """Certify a share of each group's rows, and find the final estimates' threshold for it.
+
+    Args:
+        uplift: The config.
+        trial: The rows.
+        groups: Their groups.
+        out_of_fold: Their uplift and their reward if shown, by models that did not learn them.
+        final: Their uplift by the model that will be used.
+        tests: How many refreshes the window's days have had, with this one. The nth spends
+            alpha / (n(n + 1)), so all those within any one window spend less than alpha.
+    """
+    alpha = uplift.alpha / (tests * (tests + 1))
+    said = testimony(uplift, trial, *out_of_fold)
+    verdicts = certify(out_of_fold[0], groups=groups, alpha=alpha, **said).verdicts
+    rulings = {}
+    for group, rows in Groups.of(groups, len(groups)).members().items():
+        found = rulings[cast("int", group)] = asdict(verdicts[group])
+        if share := found["share"]:
+            found["threshold"] = threshold = threshold_below(np.sort(final[rows]), share)
+            found["share"] = float(np.mean(final[rows] < threshold))
+    return Ruling(groups=rulings)
+
+
 def set_rule(
     uplift: Uplift, trial: Columns, estimates: Estimates, groups: Array, items: Array | None
 ) -> Ruling:
     """Under any rule, a group that lacks an arm or has no reward is never suppressed."""
     said = testimony(uplift, trial, estimates.uplift, estimates.if_shown)
-    if uplift.rule == "certified":
-        verdicts = certify(estimates.uplift, groups=groups, alpha=uplift.alpha, **said).verdicts
-        return Ruling(groups={cast("int", g): asdict(verdict) for g, verdict in verdicts.items()})
-
     members = cast("dict[int, Array]", Groups.of(groups, len(groups)).members())
     ceilings = {}
     if uplift.rule == "zero":

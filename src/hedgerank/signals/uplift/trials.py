@@ -12,7 +12,7 @@ import numpy as np
 
 from hedgerank.config.uplift import Uplift
 from hedgerank.core.arrays import Array, Columns
-from hedgerank.core.keys import MISSING, Keys
+from hedgerank.core.keys import MISSING, Keys, uniform
 from hedgerank.core.rows import Trial
 
 _LARGEST = 1e12  # a reward is clipped to this, so that its square fits in a float32
@@ -48,6 +48,16 @@ def total_reward(uplift: Uplift, trial: Columns) -> Array:
 def units_of(unit: Array) -> Array:
     """A trial's `unit` column, with a unit of its own for each row that has none."""
     return np.where(unit.view(np.uint64) == MISSING, np.arange(len(unit)), unit)
+
+
+def draws_by_unit(unit: Array, salt: int, rng: np.random.Generator) -> Array:
+    """A uniform number for each row. A unit has the same one in every period, for one salt.
+
+    A row with no unit gets a draw of its own: a hash of its values would keep together all the rows
+    that look alike.
+    """
+    keys = unit.view(np.uint64)
+    return np.where(keys == MISSING, rng.random(len(keys)), uniform(keys, salt))
 
 
 def testimony(uplift: Uplift, trial: Columns, estimate: Array, if_shown: Array) -> dict[str, Any]:

@@ -6,6 +6,7 @@ large logs, in which any small change is significant; the second spares small on
 
 import numpy as np
 
+from hedgerank.config import Config
 from hedgerank.core.arrays import Array
 from hedgerank.features.parsing import Parser
 from hedgerank.training.checks.prediction_interval import Estimate, PredictionInterval
@@ -48,7 +49,7 @@ def breach(
     usual, name = interval.usual, statistic.name
     match statistic.measure:
         case "rate" | "served rate":
-            fault = _rate(name, now.mean, usual, is_binary=parser.config.kinds[name] == "binary")
+            fault = _rate(parser.config, name, now.mean, usual)
         case "magnitude":
             fault = _magnitude(statistic, now, usual, typical)
         case "level":
@@ -60,7 +61,7 @@ def breach(
     return fault if fault and interval.excludes(now, precedents) else None
 
 
-def _rate(task: str, now: float, usual: float, *, is_binary: bool) -> str | None:
+def _rate(config: Config, task: str, now: float, usual: float) -> str | None:
     odds, usual_odds = now * (1 - usual), usual * (1 - now)  # each times the other's denominator
     if odds > LARGEST_FACTOR * usual_odds:
         cause = "Rows in which it is 0 may have been lost"
@@ -68,7 +69,9 @@ def _rate(task: str, now: float, usual: float, *, is_binary: bool) -> str | None
         cause = "Labels may have been lost"
     else:
         return None
-    what = "a mean label" if is_binary else "a share of labels above zero"
+    what = "a mean label" if config.kinds[task] == "binary" else "a share of labels above zero"
+    if config.log.of_events:
+        what, cause = "a share of the events", "One kind of event may have been lost"
     return (
         f'task "{task}" has {what} of {now:.3g}, where about {usual:.3g} is usual. {cause}, or '
         "the label may mean something else now."

@@ -40,7 +40,8 @@ class LeakCheck:
             return
         earlier, ids = self._totals.ids, rows.features[self._encoder.config.log.ids[self._role]]
         labels = {
-            name: np.where(rows.impression, each, np.nan) for name, each in rows.labels.items()
+            f'task "{name}"': np.where(rows.impression, values, np.nan)
+            for name, values in rows.labels.items()
         }
         sampled, places = self._totals.add(ids, labels)
         self._rows += len(sampled)
@@ -61,16 +62,17 @@ class LeakCheck:
             if name not in record.accepted_leaks
             and self._varying[name] <= _MOST_VARYING * self._rows
         }
-        if not (leaks := self._totals.leaking(suspects)):
+        of_events = self._encoder.config.log.of_events and self._role == "item"
+        if not (leaks := self._totals.leaking(suspects, of_events=of_events)):
             return
-        listed = ", ".join(f'"{name}" (task "{task}")' for name, task in leaks.items())
+        listed = ", ".join(f'"{name}" ({outcome})' for name, outcome in leaks.items())
         fault = (
             f"These features of the {self._role}s seem to be computed from the very rows to be "
             f"learned: {listed}."
         )
         if not force:
             raise RefusedError(
-                f"{fault} They predict the labels of rarely seen {self._role}s better than "
+                f"{fault} They predict the outcomes of rarely seen {self._role}s better than "
                 "anything known beforehand could, so the model would look good in `evaluate` and "
                 "rank badly. Take them out of [features]: the model keeps its own counts for each "
                 f"{self._role}. If they were known before these rows, use --force."

@@ -5,6 +5,9 @@ scatter around the column's prediction independently, so their mean scatters as 
 says. A column such as a click rate also knows how those very rows turned out, and leaves less
 scatter than chance. In a one-way analysis of variance of the residuals, that is an F ratio below
 one, which no other column can reach. It shows most clearly in ids with few rows.
+
+In a log of events the outcome is the row itself. An id's number of rows then scatters at least as
+a Poisson count does, around the prediction of any honest column.
 """
 
 from collections import defaultdict
@@ -24,6 +27,8 @@ _MOST_CATEGORIES = 12  # the commonest values of a category; the others count as
 _SIGMAS = 5
 _LARGEST_RATIO = 0.9
 _TINY = 1e-8
+_PAIR_ROWS = 6, 60  # fewer cannot scatter much, and more scatter mostly for other reasons
+_LARGEST_COUNT_RATIO = 0.6
 
 
 class LabelTotals:
@@ -31,6 +36,7 @@ class LabelTotals:
 
     def __init__(self) -> None:
         self.ids: Keys = np.zeros(0, np.uint64)
+        self._rows: Array = np.zeros(0, np.int64)  # of each id
         self._totals: Columns = {}  # by label: [3, ids]
 
     def add(self, ids: Keys, labels: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -56,14 +62,17 @@ class LabelTotals:
             )
             totals[:, earlier] += self._totals.get(name, 0)
             self._totals[name] = totals[:, :_MOST_IDS]
-        self.ids = merged[:_MOST_IDS]
+        counts = np.bincount(places, minlength=len(merged))
+        counts[earlier] += self._rows
+        self.ids, self._rows = merged[:_MOST_IDS], counts[:_MOST_IDS]
         return rows[places < _MOST_IDS], places[places < _MOST_IDS]
 
-    def leaking(self, columns: Columns) -> dict[str, str]:
+    def leaking(self, columns: Columns, *, of_events: bool) -> dict[str, str]:
         """Those of the columns that leak, each with the label that it gives away most clearly.
 
         Args:
             columns: A number or a category for each of `ids`. Tags and vectors are passed over.
+            of_events: Whether the log has only what users did, so that a count of rows leaks too.
         """
         alike = defaultdict(list)  # labels that are known in the same rows share their regressions
         for label, (counts, _, _) in self._totals.items():
@@ -75,7 +84,9 @@ class LabelTotals:
         ]
         leaks = {}
         for name, column in columns.items():
-            if column.ndim == 1 and labels:
+            if of_events and column.ndim == 1 and _counts_rows(column, self._rows):
+                leaks[name] = "the number of events"
+            elif column.ndim == 1 and labels:
                 inputs = _inputs(column)
                 evidence = np.concatenate(
                     [
@@ -160,3 +171,24 @@ def _scatter(stratum: _Stratum, inputs: Array) -> Array:
     # A fit comes closer to the points that it was made from; the leverage allows for that.
     freedom = 1 - np.einsum("ti,ti->i", terms, solver)
     return np.where(freedom > 1e-3, residuals**2 / freedom.clip(1e-3), stratum.variances)
+
+
+def _counts_rows(column: Array, rows: Array) -> bool:
+    """Whether ids with nearly the same number in a column have counts more alike than chance."""
+    if column.dtype.kind != "f":
+        return False
+    known = np.isfinite(column)
+    pairs, scatter = _scatter_in_pairs(rows[known][np.argsort(column[known], kind="stable")])
+    # Counts may be alike by design, as when each user names fifty artists.
+    ratio = (scatter + _TINY) / (min(1, _scatter_in_pairs(rows[known])[1]) + _TINY)
+    sigmas = (1 - np.cbrt(ratio)) * (9 * pairs / 2) ** 0.5
+    return bool(ratio < _LARGEST_COUNT_RATIO and sigmas > _SIGMAS)
+
+
+def _scatter_in_pairs(counts: Array) -> tuple[int, float]:
+    """How many pairs of neighbours count, and their mean chi-square: 1 for Poisson counts."""
+    first, second = counts[: len(counts) // 2 * 2].reshape(-1, 2).T
+    total = first + second
+    usable = (_PAIR_ROWS[0] <= total) & (total <= _PAIR_ROWS[1])
+    squares = ((first - second) ** 2 / total)[usable]
+    return len(squares), float(squares.sum() / max(1, len(squares)))
