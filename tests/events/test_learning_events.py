@@ -66,7 +66,7 @@ def test_the_softmax_gradient_is_that_of_its_loss():
             labels[number, :, task] > 0,
         )
         softmax = -(odds[chosen] / (odds[chosen] + odds[~chosen].sum())).log().mean()
-        loss += weight[number] * (softmax + 0.02 * odds.sum().log() ** 2 / 2) / (3 * LIST_SIZE)
+        loss += weight[number] * (softmax + 0.05 * odds.sum().log() ** 2 / 2) / (3 * LIST_SIZE)
     flat = (each.detach().flatten(0, 1) for each in (links, labels, observed))
     found = softmax_gradient(*flat, weight.repeat_interleave(LIST_SIZE), log_size.flatten())
     torch.testing.assert_close(found.view_as(links), torch.autograd.grad(loss, links)[0])

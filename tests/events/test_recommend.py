@@ -6,6 +6,7 @@ import pytest
 
 import hedgerank
 from hedgerank.core.errors import ConfigError, DataError, RefusedError
+from hedgerank.scoring.recommending import Recommender
 
 
 def items(page):
@@ -27,10 +28,13 @@ def test_recent_items_count_as_observed_ones_do_but_for_one_call(shop):
     assert items(shop.recommend("new", top=3))[0] == items(told)[0] == 23
 
 
-def test_an_unknown_user_gets_what_is_popular_now(shop):
-    assert 395 not in items(shop.recommend("stranger", top=100))
-    shop.observe([{"session": f"fan{n}", "item": 395, "type": "view"} for n in range(20)])
-    assert 395 in items(shop.recommend("stranger", top=3))
+def test_an_unknown_user_gets_what_is_popular_now(shop, visits):
+    def from_last_shelf():
+        return sum(item >= 390 for item in items(shop.recommend("stranger", top=20)))
+
+    assert from_last_shelf() == 0
+    shop.observe(visits(20, first=864).with_columns(item=390 + pl.col("item") % 10).drop("shelf"))
+    assert from_last_shelf() >= 5
 
 
 def test_an_item_is_retrievable_from_its_first_event(shop):
@@ -57,13 +61,19 @@ def test_a_model_whose_log_ended_years_ago_still_reacts(shop):
     assert items(shop.recommend(recent=[11, 12], time="2031-05-01T12:00:00", top=1)) == [13]
 
 
-def test_debiasing_takes_popularity_out_of_the_score(shop):
-    signals = pl.DataFrame([each["signals"] for each in shop.recommend(top=300, explain=True)])
+def test_debiasing_takes_popularity_out_of_the_score(shop, visits):
+    recommender, pages = Recommender(shop.decider()), []
+    for event in visits(15, first=864).iter_rows(named=True):
+        answer = recommender.answer(event["session"], time=1000 * event["time"])
+        pages.append(pl.DataFrame(answer.scored.columns))
+        shop.observe([event])
+    signals = pl.concat(pages)
     plain, fair = (
         signals.select(pl.corr("item.views", name, method="spearman")).item()
         for name in ("view", "fair.z")
     )
-    assert abs(fair) < plain - 0.2
+    assert abs(fair) < min(0.15, abs(plain))
+    assert abs(signals["fair.z"].mean()) < 0.5
 
 
 def test_excluded_and_dropped_items_are_replaced_from_further_down(shop):

@@ -19,7 +19,7 @@ from hedgerank.retrieval.sampling import SampledLists, sample_lists
 from hedgerank.state.counters import mean_and_spread
 from hedgerank.state.outcomes import Outcomes
 
-_ALL_LEARNED = 4096  # requests of a task; after n of them, the share learned is √(this / n)
+_ALL_LEARNED = 2048  # requests of a task; after n of them, the share learned is √(this / n)
 _REQUESTS = 2048  # in a batch, about
 _MOST_AT_ONCE = 8192  # requests of one time that are learned
 _FEWEST_REPEATS, _CONSTANT = 200, 0.98  # to tell that a feature describes the item

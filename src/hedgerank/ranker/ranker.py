@@ -29,6 +29,7 @@ _TILE_ROWS = 2048  # a step's activations stay in the processor's cache for this
 _BFLOAT16_FROM = 256  # rows in a tile, from which bfloat16 pays on a processor that has it
 _WIDE_GAIN, _POSITION_GAIN = 2, 4  # these weights learn so many times as fast as the others
 _EVENTS_FOR_FULL_STEP = 4  # in a batch, of the task that has most
+_LIST_SPEED = 2  # times the learning rate: every list has a positive, so its gradient is clear
 _VALIDATION_ROWS, _VALIDATION_EVENTS = 4096, 400  # at least, where a chunk has so many
 
 
@@ -134,12 +135,14 @@ class Ranker(nn.Module):
     def _learn_lists(self, rows: ListExamples, pace: Pace) -> Tensor:
         """Their links are no estimate of a label's mean, so they are neither centred nor shrunk.
 
-        A step has few lists, so every member of a group takes it whole.
+        The user and the item, the first two fields, keep embeddings of zero: the numbers say what
+        those would, and do not go stale. A step has few lists, so no group shares it.
         """
         if not rows:
             return self.wide.new_empty((0, len(self.built_in)))
         self.targets.offset.fill_(-math.log(CANDIDATES))
-        return self._take_steps(rows, pace, 1, ALONE)
+        rows = replace(rows, slots=rows.slots * (np.arange(rows.slots.shape[1]) >= 2))
+        return self._take_steps(rows, pace, _LIST_SPEED, ALONE)
 
     def _take_steps(self, rows: Examples, pace: Pace, speed: float, group: ProcessGroup) -> Tensor:
         starts = range(0, max(1, len(rows) - pace.batch_size // 2), pace.batch_size)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from hedgerank.core.batches import LIST_SIZE
 
-_ANCHOR = 0.02
+_ANCHOR = 0.05
 _LARGEST = 30  # a link counts as at most this far from 0, so that its exponential is finite
 
 

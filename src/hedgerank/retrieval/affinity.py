@@ -33,7 +33,8 @@ MOST_EXCLUDED = 10_000
 MOST_CANDIDATES = 8192
 
 _NEAR_DECAY, _WIDE_DECAY = 0.7, 0.95
-_OLDER_NEIGHBOURS = 96  # are read of an item that is not among the user's last WINDOW
+# Beyond a user's last WINDOW items, so many more are read, and so many neighbours of each.
+_OLDER_ITEMS, _OLDER_NEIGHBOURS = 22, 64
 _LIMIT = 1 << 16  # above all the items that one request can touch
 _TABLE = 2 * _LIMIT
 
@@ -98,7 +99,7 @@ def gather(
     length = history.heads[0, LENGTH]
     for index in range(length):
         affinity.own[enter(affinity, history.pool[ITEM, index])] = 1 + index
-    for age in range(min(length, TIMELESS_WINDOW)):
+    for age in range(min(length, WINDOW + _OLDER_ITEMS if traffic.timed else TIMELESS_WINDOW)):
         _add_neighbours(traffic, affinity, history.pool[ITEM, length - 1 - age], age)
 
 

@@ -1,7 +1,7 @@
 """The one loop: predict a period, learn it, calibrate, record it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.batches import Batch, LabelledBatch
+from hedgerank.core.batches import LIST_SIZE, Batch, LabelledBatch
 from hedgerank.core.parallel import ahead
 from hedgerank.core.progress import progress
 from hedgerank.core.rows import LoggedRows
@@ -114,9 +114,7 @@ class Loop:
         network, config = self.network, self.encoder.config
         sample = prequential = None
         if first and first.impression.any():
-            # Sampled lists far outnumber their events, so a period's would all fit in the sample.
-            size = -(-config.training.sample_rows // (16 if config.log.of_events else 1))
-            sample = first.impressions().take(slice(size))
+            sample = _sample_of(first, config.training.sample_rows)
             with seeded(config.training.seed, number):
                 prequential = network.view(sample) if network.signals else None
         record: Record = {"period": period.name, "rows": period.rows, "tasks": {}}
@@ -153,3 +151,14 @@ class Loop:
         for name, context in contexts.items():
             with seeded(int(context.rng.integers(1 << 62))):
                 getattr(self.network.signals[name], hook)(context, *arguments)
+
+
+def _sample_of(batch: LabelledBatch, size: int) -> LabelledBatch:
+    """Some impressions, or some rows of sampled lists that are weighted to stand for all that was
+    retrieved. Lists have many rows for each event, so a smaller sample of them has to do."""
+    if batch.log_size is None:
+        return batch.impressions().take(slice(size))
+    rows = batch.take(slice(max(LIST_SIZE, size // 16))).impressions()
+    assert rows.log_size is not None
+    sizes = np.where((rows.labels > 0).any(axis=1), 1, np.exp(rows.log_size))
+    return replace(rows, weight=rows.weight * sizes)
