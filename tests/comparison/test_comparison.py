@@ -88,6 +88,36 @@ def test_scattered_candidates_on_disk_and_positions_from_one_change_nothing(
         assert_frame_equal(found["policy.reward"].tables[name], table)
 
 
+def test_request_ids_that_start_again_for_each_user_are_kept_apart(video, report):
+    again = pl.col("request_id").rank("dense").over("user_id")
+    log, candidates = video.log.with_columns(again), video.candidates.with_columns(again)
+    assert log["request_id"].n_unique() < 100
+    found = compare(video, log, candidates=candidates)
+    for section, table in [("policy.lift", "lifts"), ("tasks", "metrics")]:
+        assert_frame_equal(found[section].tables[table], report[section].tables[table])
+    alone = compare(video, log, candidates=None)["policy.exposure"].findings[0]
+    assert f"of {video.log['request_id'].n_unique():,} requests" in alone
+
+
+def test_the_attention_curve_is_read_off_the_log(video):
+    noticed = 1 / (1 + pl.col("position"))  # on top of the platform's own 1 / (1 + 0.08 position)
+    draws = np.random.default_rng(0).random(len(video.log))
+    log = video.log.with_columns(pl.col("is_click") * (noticed > draws))
+    curve = compare(video, log)["policy.lift"].tables["attention"].filter(reward="click")
+    truth = [1 / (1 + position) / (1 + 0.08 * position) for position in range(4)]
+    assert curve["attention"].to_list() == pytest.approx(truth, abs=0.08)
+
+
+def test_without_propensities_policies_are_compared_on_the_logged_lists(video):
+    log = video.log.drop("propensity").with_columns(position=0)
+    report = compare(video, log, candidates=None)
+    own, other = (video.model.rank(log, policy=p, top=2)["is_click"].sum() for p in (None, OTHER))
+    lift = report["policy.lift"].tables["lifts"].filter(reward="click")["lift_pct"].item()
+    assert lift == pytest.approx(100 * (other / own - 1))
+    assert f'Policy "other" changes click by {lift:+.1f}%' in report.verdict.summary
+    assert "cannot show what items that were never shown" in report.verdict.warnings[0]
+
+
 def test_a_huge_log_is_sampled_by_user_with_all_their_candidates(video, monkeypatch):
     monkeypatch.setattr(sampling, "MOST_ROWS", len(video.log) - 1)
     report = compare(video)

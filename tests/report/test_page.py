@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from hedgerank.core.errors import ConfigError
-from hedgerank.core.results import Chart, Report, Section
+from hedgerank.core.results import Chart, Headline, Report, Section, Verdict
 from hedgerank.report.page import write_page
 
 ODD = ["$5 or $6", "<b>&amp;</b>", "</svg><img src=x>", "_hidden", "视频 $\\frac$"]
@@ -99,6 +99,16 @@ def test_the_page_never_scrolls_sideways(opened, width):
     page, *_ = opened
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_verdict_comes_first_and_its_warnings_are_given_once(tmp_path):
+    section = Section(title="Last", findings=["The end.", "Beware."], warnings=["Beware."])
+    figure = Headline(label=ODD[1], value="0.7", against=ODD[2], outcome="better")
+    verdict = Verdict(summary="It is better.", figures=[figure], warnings=section.warnings)
+    write_page(Report("Title", {"last": section}, verdict), tmp_path / "page.html")
+    html = (tmp_path / "page.html").read_text("utf-8")
+    assert html.index("It is better.") < html.index("Beware.") < html.index("The end.")
+    assert (html.count("Beware."), html.count("<b>"), html.count("<img")) == (1, 0, 0)
 
 
 def test_a_path_that_cannot_be_written_is_named(tmp_path):

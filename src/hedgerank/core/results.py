@@ -34,6 +34,7 @@ class Section:
     """
 
     title: str
+    summary: str = ""  # what it adds to the opening of a report that has a verdict
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # those of the findings that need attention
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)

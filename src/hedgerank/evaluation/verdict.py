@@ -20,8 +20,7 @@ def verdict_of(contrasts: Sequence[Contrast], sections: Mapping[str, Section]) -
         dict.fromkeys(each for section in sections.values() for each in section.warnings)
     )
     findings = [each for section in sections.values() for each in section.findings]
-    policies = sections["policy.lift"].findings if "policy.lift" in sections else []
-    compared = "".join(f" Policy {each}" for each in policies if each.startswith('"'))
+    compared = "".join(f" {section.summary}" for section in sections.values() if section.summary)
     if not contrasts:
         first = sections["tasks"].findings if "tasks" in sections else findings
         alone = " There is no baseline: name a column with `--baseline`." * ("tasks" in sections)

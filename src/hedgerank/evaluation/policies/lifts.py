@@ -18,7 +18,7 @@ TITLE = "How each policy changes the tasks"
 def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Placement]) -> Section:
     """The position-based lifts. Raises a RefusedError if the model's own policy is not covered."""
     estimator.require_cover(placements[OWN])
-    own, rows = estimator.earnings(placements[OWN]), []
+    own, rows, summary = estimator.earnings(placements[OWN]), [], []
     if not estimator.rewards:
         raise RefusedError("The log has no labels.")
     findings = [
@@ -39,6 +39,8 @@ def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Pla
             }
             changes = (f"{name} {percent(lift)}" for name, lift in lifts.items())
             findings.append(f'"{policy}": {"; ".join(changes)}.')
+            first = next(iter(lifts))
+            summary.append(f'Policy "{policy}" changes {first} by {percent(lifts[first])}.')
         rows += [{"policy": policy, "reward": name} | asdict(lift) for name, lift in lifts.items()]
     table = pl.DataFrame(rows, schema_overrides={"note": pl.String}).rename({"value": "lift_pct"})
     chart = Chart(
@@ -54,6 +56,7 @@ def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Pla
     limits = [REORDERED_ONLY] if estimator.reorders else []
     return Section(
         title=TITLE,
+        summary=" ".join(summary),
         findings=[*findings, *limits],
         warnings=limits,
         tables={"lifts": table, "attention": estimator.attention()},

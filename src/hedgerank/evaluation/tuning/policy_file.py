@@ -1,6 +1,7 @@
 """The file that `tune` writes: a policy, and the arms of a test that confirms it online."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def policy_file(today: Policy, pick: Policy | None, serving: Serving, *, vouched
     elif pick:
         comment, trial = _ON_TRIAL, {"share": TRIAL_SHARE, "policy": _plain(pick)}
         settings["arms"] = {TODAY: {"share": 1 - TRIAL_SHARE}, TUNED: trial}
+    if pick:  # each test deals the users out afresh, so that no earlier one's effects carry over
+        settings["salt"] = f"tune-{zlib.crc32(pick.model_dump_json().encode()):08x}"
     tables = {"policy": _plain(policy)} | ({"serving": settings} if settings else {})
     return f"{comment}\n\n{tomli_w.dumps(tables)}"
 
