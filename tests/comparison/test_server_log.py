@@ -49,12 +49,17 @@ def test_the_servers_shuffles_estimate_another_policy(video, tmp_path):
     # The server draws unseeded: five standard errors, so that chance never fails this.
     assert ((found["value"] - truth).abs() < 1.25 * (found["high"] - found["low"])).all()
     assert (found["high"] - found["low"]).max() < 0.3
+    tuning = video.model.tune(tmp_path / "log", maximize="duration_ms", threads=1)
+    assert tuning.policy.value["duration_ms"] > 0
 
 
 def test_a_log_without_all_candidates_is_refused(video, tmp_path):
     serve(video, tmp_path, 5, sample=0)
     with pytest.raises(RefusedError, match="set `sample = 1`"):
         video.model.evaluate(tmp_path / "log", policies=[OTHER], threads=1)
+    tuning = video.model.tune(tmp_path / "log", maximize="watch", threads=1)
+    assert not tuning.changed
+    assert "set `sample = 1`" in tuning.report.verdict.summary
 
 
 def test_a_reward_that_no_item_had_is_named(video, tmp_path):

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from rich.console import Console
 
-from hedgerank.core.results import Report, Section
+from hedgerank.core.results import Headline, Report, Section, Verdict
 from hedgerank.report.cells import number
 from hedgerank.report.terminal import show
 
@@ -23,6 +23,17 @@ def test_findings_come_before_tables_and_details_are_left_out():
     )
     assert text.index("It works.") < text.index("0.7500")
     assert "hidden" not in text
+
+
+def test_a_verdict_comes_first_and_its_warnings_are_given_once():
+    section = Section(title="Last", findings=["The end.", "Beware."], warnings=["Beware."])
+    figure = Headline(label="[bold]click\x1b[2J", value="0.7", against="+0.1", outcome="better")
+    verdict, out = Verdict(summary="Better.", figures=[figure], warnings=["Beware."]), io.StringIO()
+    show(Report("Title", {"last": section}, verdict), Console(file=out))
+    text = out.getvalue()
+    places = [text.index(each) for each in ("Better.", "[bold]click", "Beware.", "The end.")]
+    assert places == sorted(places)
+    assert (text.count("Beware."), text.count("\x1b")) == (1, 0)
 
 
 @pytest.mark.parametrize("width", [50, 80, 200])

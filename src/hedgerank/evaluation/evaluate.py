@@ -39,12 +39,8 @@ def evaluate(
         threads: How many threads score.
     """
     baselines = baseline_names(baselines)
-    if scorer.config.log.of_events and replace(plan, top=None):
-        raise RefusedError(
-            "Policies are compared on the pages that were shown, and a log of events has none. "
-            "Serve this model, and fit a model of impressions on the server's log."
-        )
-    is_compared = plan and not scorer.config.log.of_events
+    # For a model of events, `top` alone is the length of a page, and asks for no comparison.
+    is_compared = replace(plan, top=None) if scorer.config.log.of_events else plan
     policies = compare_policies(scorer, data, plan, threads) if is_compared else {}
     log = OpenedLogs(scorer.config, data, saved=scorer.snapshot.arrays).log
     return report_on(scorer, log, names(log), baselines, threads, policies=policies, top=plan.top)

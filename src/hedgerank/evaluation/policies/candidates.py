@@ -41,6 +41,11 @@ def logged_requests(
         deciders: The policies, whose fields are read with the candidates.
     """
     config, parser = scorer.config, scorer.encoder.parser
+    if config.log.of_events:
+        raise RefusedError(
+            "Policies are compared on the pages that were shown, and a log of events has none. "
+            "Serve this model, and fit a model of impressions on the server's log."
+        )
     fields = list(dict.fromkeys(field for each in deciders for field in each.fields))
     if folders := [each for each in listed(log) if is_decision_log(each)]:
         if len(folders) < len(listed(log)):

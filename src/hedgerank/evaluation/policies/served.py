@@ -25,11 +25,15 @@ from hedgerank.scoring.scorer import Scorer
 
 _NOTES = {
     "partial": "Left out {:,} requests of which only some candidates were logged. To compare "
-    "policies, set `sample = 1` in [serving].",
+    "or tune policies, set `sample = 1` and `shuffle = 0.02` in [serving].",
     "unanswered": "Left out {:,} requests with no feedback.",
     "dropped": "The logging policy dropped candidates from {:,} requests. The log says nothing "
     "about a policy that shows those, and only a large gap is refused.",
 }
+
+
+class NoRequestsError(RefusedError):
+    """The server's log has no new request with feedback and with all its candidates."""
 
 
 def served_requests(
@@ -67,7 +71,7 @@ class _ServedLog:
         tally["unanswered"] += join.skipped["unanswered"]
         self.notes += [_NOTES[key].format(size) for key, size in tally.items() if size]
         if not requests:
-            raise RefusedError(" ".join(["No request can be ranked again.", *self.notes]))
+            raise NoRequestsError(" ".join(["No request can be ranked again.", *self.notes]))
         self._check_reward()
 
     def _check_reward(self) -> None:

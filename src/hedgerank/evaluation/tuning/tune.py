@@ -14,6 +14,7 @@ from hedgerank.evaluation.policies.candidates import logged_requests
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.policies.position_based import PositionBasedEstimator
 from hedgerank.evaluation.policies.reranking import Places, RequestBlock, Reranker
+from hedgerank.evaluation.policies.served import NoRequestsError
 from hedgerank.evaluation.sampling import MOST_ROWS
 from hedgerank.evaluation.tuning.frontier import trace
 from hedgerank.evaluation.tuning.objective import Objective
@@ -80,8 +81,13 @@ def tune(
     check_fixed(fixed, today.policy, objective.metrics)
     requests = logged_requests(scorer, log, plan, deciders)
     reranker = Reranker(requests, deciders, top=plan.top, threads=threads)
-    blocks = list(reranker.blocks(MOST_ROWS))
-    estimator, walked = _search(reranker, blocks, today, objective, fixed)
+    try:
+        blocks = list(reranker.blocks(MOST_ROWS))
+    except NoRequestsError as refusal:
+        estimator, walked, notes = None, Walk(why_none=str(refusal)), []
+    else:
+        estimator, walked = _search(reranker, blocks, today, objective, fixed)
+        notes = reranker.notes()
     pick = walked.pick.policy if walked.pick else None
     vouched = estimator is not None and not estimator.reorders
     title = f"Tuning the policy of model {scorer.snapshot.version}"
@@ -89,7 +95,7 @@ def tune(
         policy=pick if pick and vouched else today.policy,
         changed=bool(pick and vouched),
         pick=pick,
-        report=tuning_report(title, objective, today.policy, walked, estimator, reranker.notes()),
+        report=tuning_report(title, objective, today.policy, walked, estimator, notes),
         toml=policy_file(today.policy, pick, serving, vouched=vouched),
     )
 
