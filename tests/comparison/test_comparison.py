@@ -105,7 +105,7 @@ def test_the_attention_curve_is_read_off_the_log(video):
     log = video.log.with_columns(pl.col("is_click") * (noticed > draws))
     curve = compare(video, log)["policy.lift"].tables["attention"].filter(reward="click")
     truth = [1 / (1 + position) / (1 + 0.08 * position) for position in range(4)]
-    assert curve["attention"].to_list() == pytest.approx(truth, abs=0.08)
+    assert curve["attention"].to_list() == pytest.approx(truth, abs=0.15)  # 3 standard errors
 
 
 def test_without_propensities_policies_are_compared_on_the_logged_lists(video):

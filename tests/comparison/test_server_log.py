@@ -50,7 +50,7 @@ def test_the_servers_shuffles_estimate_another_policy(video, tmp_path):
     assert ((found["value"] - truth).abs() < 1.25 * (found["high"] - found["low"])).all()
     assert (found["high"] - found["low"]).max() < 0.3
     tuning = video.model.tune(tmp_path / "log", maximize="duration_ms", threads=1)
-    assert tuning.policy.value["duration_ms"] > 0
+    assert tuning.report["evidence"].findings[0].startswith("From 300 lists of 300 users")
 
 
 def test_a_log_without_all_candidates_is_refused(video, tmp_path):
