@@ -59,10 +59,12 @@ def test_pairs_recover_the_shared_error_and_cancel_the_noise(kind, sd):
     assert groups.shared.sum() / groups.pairs.sum() == pytest.approx(sd**2, rel=0.2, abs=0.01)
 
 
-def test_a_copy_shares_ids_time_and_prediction():
+def test_a_copy_is_the_same_pair_within_an_hour_or_with_no_time_the_same_prediction():
     ids = np.array([[1, 2], [1, 2], [1, 2], [2, 1], [1, 2]])
-    time, predictions = np.array([5, 5, 6, 5, 5]), np.array([0.1, 0.1, 0.1, 0.1, 0.2])
-    assert originals(ids, time, predictions).tolist() == [True, False, True, True, True]
+    time, predictions = 60_000 * np.array([5, 5, 101, 5, 40]), np.array([0.1, 0.1, 0.1, 0.1, 0.2])
+    assert originals(ids, time, predictions).tolist() == [True, False, True, True, False]
+    assert originals(ids, None, predictions).tolist() == [True, False, False, True, True]
+    assert originals(ids[:, :1], time, predictions).tolist() == [True, False, True, True, True]
     assert originals(ids[:, :1], None, predictions).all()
 
 

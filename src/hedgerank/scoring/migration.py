@@ -132,7 +132,7 @@ def _uncertainty(manifest: dict[str, Any], arrays: SavedArrays) -> None:
     tasks = list(notes["tasks"]) if has_link_sd else []
     shape = len(arrays[f"{signal}recent.position"]), len(tasks), len(PARTS)
     arrays[f"{signal}recent.explained"] = np.zeros(shape, np.float32)
-    notes["variance"] = {}
+    notes["log_rows"], notes["variance"] = sum(each["rows"] for each in manifest["periods"]), {}
     for task, learned in notes["tasks"].items():
         curves, learned["unit"] = learned["curves"], learned["unit"] or 1.0
         if has_link_sd:  # a / (1 + bI) + c has nearly the meaning that a × u + c has

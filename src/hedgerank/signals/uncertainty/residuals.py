@@ -14,6 +14,7 @@ from hedgerank.core.keys import combine
 from hedgerank.core.links import Kind, information
 from hedgerank.core.outliers import outlier_limit
 
+_HOUR = 3_600_000
 _LARGEST = 1e6  # in the task's unit, so that float32 can hold fourth powers
 
 
@@ -34,16 +35,28 @@ def _winsorised(labels: Array, means: Array) -> Array:
 
 
 def originals(ids: Array, time: Array | None, predictions: Array) -> Array:
-    """Which rows are no copy of an earlier one. `ids` is [n, roles].
+    """Which rows are no copy of an earlier one, and so have noise of their own.
 
-    Equal predictions stand for equal features. One id and no time cannot identify a row.
+    Logs often hold one outcome twice, a few minutes apart, so a user's item again within an hour is
+    a copy. With fewer columns a copy agrees on all of them and on the prediction, which stands for
+    the features. One id and no time cannot identify a row.
+
+    Args:
+        ids: [n, roles].
+        time: In milliseconds, if the log has one.
+        predictions: One for each row.
     """
-    if time is None and ids.shape[1] < 2:
-        return np.ones(len(ids), bool)
-    parts = [*ids.T, predictions.astype(np.float64), *([] if time is None else [time])]
-    columns = {str(number): part for number, part in enumerate(parts)}
-    first = np.zeros(len(ids), bool)
-    first[np.unique(fingerprints(columns), return_index=True)[1]] = True
+    first = np.ones(len(ids), bool)
+    if time is not None and ids.shape[1] == 2:
+        pairs = combine(*ids.view(np.uint64).T)
+        order = np.lexsort((time, pairs))
+        is_again = (np.diff(pairs[order]) == 0) & (np.diff(time[order]) < _HOUR)
+        first[order[1:][is_again]] = False
+    elif time is not None or ids.shape[1] == 2:
+        parts = [*ids.T, predictions.astype(np.float64), *([] if time is None else [time])]
+        columns = {str(number): part for number, part in enumerate(parts)}
+        first[:] = False
+        first[np.unique(fingerprints(columns), return_index=True)[1]] = True
     return first
 
 

@@ -72,9 +72,11 @@ class UncertaintySignal(Signal):
         for estimator in self.estimators:
             estimator.calibrate(period)
             self.notes |= estimator.notes()
-        rows = self.recent.read()
+        rows, before = self.recent.read(), self.notes.get("log_rows", 0)
+        self.notes["log_rows"] = before + period.rows
         if period.number > 1 and period.sample and period.prequential:
-            rows = self.recent.take_in(period.sample, period.prequential)
+            growth = 1 + period.rows / max(1, before)
+            rows = self.recent.take_in(period.sample, period.prequential, growth)
         if period.last and period.rows and count(rows):  # no earlier thresholds are ever used
             self._set_thresholds(period.view(Batch(**rows)))
         self.notes["tasks"] = {t.name: {"rows": int(t.rows), "unit": t.scale} for t in self.tasks}
