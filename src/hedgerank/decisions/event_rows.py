@@ -9,7 +9,7 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.keys import MISSING
 from hedgerank.core.rows import LoggedRows
 from hedgerank.decisions.sent_fields import SentFields, inputs_of
-from hedgerank.features.parsing import valid
+from hedgerank.features.log_columns import valid
 
 # What an event that does not say is taken to have. It was no part of a trial.
 _USUAL = {"shown": 1.0, "weight": 1.0, "position": 0.0}

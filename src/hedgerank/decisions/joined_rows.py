@@ -14,7 +14,8 @@ from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.joined import Joined
 from hedgerank.decisions.json_columns import JsonField
 from hedgerank.decisions.sent_fields import SentFields
-from hedgerank.features.parsing import Parser, valid
+from hedgerank.features.log_columns import valid
+from hedgerank.features.parsing import Parser
 from hedgerank.policy.fields import CandidateField
 
 

@@ -13,7 +13,8 @@ from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.event_rows import event_column
 from hedgerank.decisions.live_join import Outcome
 from hedgerank.decisions.sent_fields import SentFields, inputs_of
-from hedgerank.features.parsing import Parser, valid
+from hedgerank.features.log_columns import valid
+from hedgerank.features.parsing import Parser
 
 
 class LiveRows:

@@ -1,7 +1,7 @@
 """Chunks of a file or frame as `Rows`, checked against the config."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,18 +10,23 @@ import numpy as np
 import polars as pl
 
 from hedgerank.config import Config
-from hedgerank.config.signal import Domain, LogColumn
+from hedgerank.config.signal import LogColumn
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.keys import MISSING, Keys, Matching, keys_of
 from hedgerank.core.rows import LoggedRows, Rows, Trial
 from hedgerank.features.catalogue import ids_of
+from hedgerank.features.log_columns import (
+    columns_read,
+    outcome_columns,
+    outside,
+    prediction_columns,
+    require_columns,
+)
 from hedgerank.features.trial_checks import first_impossible_row
 from hedgerank.features.vectors import Projection
 from hedgerank.io.chunks import NO_TIME, Chunk
-from hedgerank.io.expressions import columns_needed
 from hedgerank.io.sources import Source
-from hedgerank.io.tables import RawTable
 
 if TYPE_CHECKING:
     from hedgerank.features.text import TextEncoder
@@ -34,12 +39,6 @@ _ID_NAME = re.compile(
     r"(?i:(?:\b|_)(?:uu|gu|[a-z])?ids?|sku|asin|hash|key)$|[a-z]I[dD]s?$|^(?i:user|item)id$"
 )
 _NAME = "S48"  # a name is kept as its first bytes of UTF-8
-_WANTS: dict[Domain, str] = {
-    "binary": "0 or 1",
-    "amount": "a finite number of at least 0",
-    "real": "a finite number",
-    "chance": "a number from 0 to 1",
-}
 
 
 class Parser:
@@ -64,8 +63,8 @@ class Parser:
         self.types |= dict.fromkeys(features.text, "text")
         self.types |= dict.fromkeys(features.vectors, "vector")
         self.types |= {CREATED: "time"} if config.log.item_created else {}
-        self.predictions = list(_prediction_columns(config))
-        self.outcomes = list(_log_columns(config))  # all else that is read from a log
+        self.predictions = list(prediction_columns(config))
+        self.outcomes = list(outcome_columns(config))  # all else that is read from a log
         self.keeps_item_ids = False  # whether a log's rows get `item_ids`, as events always do
 
     def column(self, name: str) -> str:
@@ -90,7 +89,7 @@ class Parser:
         for name in self.types:
             if name not in self.described:
                 source.require(self.column(name), roles.get(name, "a feature"))
-        scores = (name for each in self.predictions for name in _require(source, each))
+        scores = (name for each in self.predictions for name in require_columns(source, each))
         return [*map(self.column, self.types), *scores]
 
     def require_log(self, source: Source) -> list[str]:
@@ -100,7 +99,7 @@ class Parser:
             source.require(log.time, "the time")
         features = {source.find(name) for name in self.config.feature_names}
         for column in (*self.predictions, *self.outcomes):
-            needs = _require(source, column)
+            needs = require_columns(source, column)
             if column.outcome and needs and {source.find(name) for name in needs} <= features:
                 raise ConfigError(
                     f'{column.purpose}: "{column.source}" is made only of features, so the model '
@@ -160,7 +159,7 @@ class Parser:
             (column.target, column.name): self._logged(chunk, column, may_lack=True)
             for column in self.outcomes
             if column.target in ("labels", "weight", "shown")
-            and all(map(chunk.has, _columns_of(chunk.source, column)))
+            and all(map(chunk.has, columns_read(chunk.source, column)))
         }
         weight, shown = given.get(("weight", "")), given.get(("shown", ""), np.ones(size))
         return LoggedRows(
@@ -277,76 +276,7 @@ def tag_matrix(keys: Keys | None, sizes: Array) -> Keys:
     return matrix
 
 
-def valid(column: LogColumn, values: Array) -> Array:
-    """Which values belong in the column."""
-    if column.domain == "binary":
-        return (values == 0) | (values == 1)
-    if column.domain == "real":
-        return np.isfinite(values)
-    return np.isfinite(values) & (values >= 0) & ((values <= 1) | (column.domain == "amount"))
-
-
-def outside(column: LogColumn, values: Array, *, may_lack: bool) -> tuple[int, str] | None:
-    """The first row whose value does not belong in the column, and what is wrong with it."""
-    for row in np.flatnonzero(~valid(column, values) & ~(may_lack & np.isnan(values)))[:1]:
-        found = "no value" if np.isnan(values[row]) else f"{values[row]:g}"
-        wants = f'{column.purpose} needs {_WANTS[column.domain]} in "{column.source}"'
-        return int(row), f"{wants}, but found {found}. {column.advice}".rstrip()
-    return None
-
-
-def _columns_of(table: RawTable, column: LogColumn) -> list[str]:
-    return columns_needed(column.source, table.has) if isinstance(column.source, str) else []
-
-
-def _require(source: Source, column: LogColumn) -> list[str]:
-    if column.domain == "name":
-        return [str(column.source)]
-    names = _columns_of(source, column)
-    for name in names:
-        source.require(name, column.purpose)
-    return names
-
-
 def _bytes(texts: pl.Series) -> Array:
     distinct = texts.fill_null("").unique()
     places = texts.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
     return np.array(distinct.cast(pl.Binary).to_list(), _NAME).take(places)
-
-
-def _prediction_columns(config: Config) -> Iterator[LogColumn]:
-    for name, task in config.tasks.items():
-        if task.prediction:
-            domain: Domain = "chance" if task.kind == "binary" else task.kind
-            yield LogColumn(
-                target="scores",
-                name=name,
-                source=task.prediction,
-                domain=domain if task.scale == "mean" else "real",
-                purpose=f'the score of task "{name}"',
-                advice="Every candidate needs one. If it is no probability, set `scale` or `kind`.",
-            )
-
-
-def _log_columns(config: Config) -> Iterator[LogColumn]:
-    advice = {"binary": 'For a count, set kind = "amount".', "amount": 'Or set kind = "real".'}
-    for name, task in config.tasks.items():
-        if task.label:
-            yield LogColumn(
-                target="labels",
-                name=name,
-                source=task.label,
-                domain=task.kind,
-                purpose=f'task "{name}"',
-                advice=advice.get(task.kind, ""),
-                outcome=True,
-            )
-    if weight := config.log.weight:
-        yield LogColumn(target="weight", source=weight, domain="amount", purpose="the weight")
-    if position := config.log.position:
-        yield LogColumn(target="position", source=position, domain="amount", purpose="the position")
-    if config.live and (after := config.live.after):
-        purpose = "`after` in [live]"
-        yield LogColumn(target="after", source=after, domain="real", purpose=purpose, optional=True)
-    for signal in config.signals.values():
-        yield from signal.log_columns(config)

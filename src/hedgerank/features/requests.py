@@ -19,7 +19,8 @@ from hedgerank.core.rows import Rows
 from hedgerank.features.cells import CellReader
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.fields import overlaid
-from hedgerank.features.parsing import Parser, outside
+from hedgerank.features.log_columns import outside
+from hedgerank.features.parsing import Parser
 from hedgerank.features.values import (
     NUMBERS,
     Conversion,

@@ -15,7 +15,8 @@ from hedgerank.decisions.event_rows import stated
 from hedgerank.decisions.framing import key_of
 from hedgerank.decisions.sent_fields import KNOWN_TO_SERVER, SentFields, inputs_of
 from hedgerank.features.field_names import FieldNames
-from hedgerank.features.parsing import Parser, outside
+from hedgerank.features.log_columns import outside
+from hedgerank.features.parsing import Parser
 from hedgerank.features.values import parse_values
 from hedgerank.io.expressions import expression_columns
 from hedgerank.server.json_types import NUMBERS, Id, ValueTypes, decoded, list_of, refusing, struct
