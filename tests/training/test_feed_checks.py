@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import hedgerank
+from benchmarks import small_logs
 from hedgerank import RefusedError
 
 ROW = pl.int_range(pl.len())
@@ -77,6 +78,18 @@ def test_small_days_with_a_rare_label_and_a_spread_of_their_own_are_not_refused(
     assert hedgerank.fit(config, log.head(1200)).update(log.tail(-1200)).rows == 22_800
 
 
+def test_a_poor_model_of_a_small_log_does_not_blame_the_next_day():
+    log = small_logs.generate("binary", rows=7000, rate=0.004, signal=0, seed=0).sort("time")
+    config = {
+        "log": {role: role for role in ("time", "user", "item", "position")},
+        "features": {"categorical": list(small_logs.CATEGORIES), "numeric": small_logs.NUMBERS},
+        "tasks": {"click": {"label": "label"}},
+    }
+    model = hedgerank.fit(config, log.head(2000))
+    for rows in log.tail(-2000).iter_slices(2500):
+        assert model.update(rows).rows == 2500
+
+
 @pytest.fixture(scope="module")
 def shop(configure, impressions):
     """A model with items up to 1950 and features of the calendar, and a way to make its days."""
@@ -103,6 +116,15 @@ def test_the_first_night_of_a_month_is_not_in_another_unit(shop):
     snapshot, days = shop
     night = days([31], 5000).filter(pl.col("hour") < 6)
     assert hedgerank.Model(snapshot).update(night).rows == len(night)
+
+
+def test_a_swap_is_named_in_a_log_of_events_whose_sessions_never_return(impressions):
+    log = impressions(range(3), 300).select("time", "request_id", "item_id")
+    roles = {"kind": "events", "time": "time", "user": "request_id", "item": "item_id"}
+    model = hedgerank.fit({"log": roles}, log.head(600))
+    with pytest.raises(RefusedError, match="look swapped"):
+        model.update(log.tail(300).rename({"request_id": "item_id", "item_id": "request_id"}))
+    assert model.update(log.tail(300)).rows == 300
 
 
 def test_late_positives_are_judged_with_the_day_that_brings_them(own_model, impressions, today):

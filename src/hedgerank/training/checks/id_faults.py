@@ -22,8 +22,9 @@ def are_swapped(now: Mapping[str, IdSketch], earlier: Mapping[str, IdSketch]) ->
         now[role].similarity(earlier[other]) - now[role].similarity(earlier[role])
         for role, other in (("user", "item"), ("item", "user"))
     ]
-    # Users and items that are both numbered from 0 are somewhat alike by chance.
-    return min(gains) > 0 and sum(gains) > 0.05 + fewest**-0.5
+    # Sessions never return, so one gain may be 0. Users and items that are both numbered from 0
+    # are somewhat alike by chance.
+    return min(gains) >= 0 and sum(gains) > 0.05 + fewest**-0.5
 
 
 def with_thousands_separator(ids: Keys, is_known: Callable[[Keys], Array]) -> str | None:

@@ -108,7 +108,7 @@ def _texts(chunk: Chunk, name: str) -> pl.Series | None:
         return None
     if (texts.str.len_bytes() > MAX_KEPT_BYTES).any():
         return None
-    if texts.str.contains(r"^[^\p{L}]*\d[.,]\d[^\p{L}]*$").any():
+    if texts.str.contains(r"^[^A-Za-z]*[0-9][.,][0-9][^A-Za-z]*$").any():
         with suppress(DataError):  # only the file tells what "1,250" or "1.250" is
             numbers = pl.Series(chunk.numbers(name), nan_to_null=True)
             misread = texts.cast(pl.Float64, strict=False).ne_missing(numbers)

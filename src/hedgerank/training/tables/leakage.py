@@ -21,6 +21,7 @@ from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.keys import MISSING, Keys
 
 _MOST_IDS = 16_384  # a sample of the ids, with all of their rows
+_MOST_ROWS, _SMALLEST_SAMPLE = 1 << 20, 512  # beyond so many rows it is halved, down to so many ids
 _STRATA = (2, 3, 4, 5, 7, 10, 16, 32, 128)  # ids are compared with those of about as many rows
 _FEWEST_IDS = 25  # in a stratum
 _MOST_CATEGORIES = 12  # the commonest values of a category; the others count as one
@@ -36,6 +37,7 @@ class LabelTotals:
 
     def __init__(self) -> None:
         self.ids: Keys = np.zeros(0, np.uint64)
+        self._size = _MOST_IDS
         self._rows: Array = np.zeros(0, np.int64)  # of each id
         self._totals: Columns = {}  # by label: [3, ids]
 
@@ -49,10 +51,14 @@ class LabelTotals:
         Returns:
             The rows whose id is in the sample, and the place of each one's id in `ids`.
         """
-        highest = self.ids[-1] if len(self.ids) == _MOST_IDS else np.iinfo(np.uint64).max
+        highest = self.ids[-1] if len(self.ids) == self._size else np.iinfo(np.uint64).max
         rows = np.flatnonzero((ids <= highest) & (ids != MISSING))
         merged, places = np.unique(np.concatenate([self.ids, ids[rows]]), return_inverse=True)
         earlier, places = np.split(places, [len(self.ids)])
+        counts = np.bincount(places, minlength=len(merged))
+        counts[earlier] += self._rows
+        if counts[: self._size].sum() > _MOST_ROWS and len(merged) > _SMALLEST_SAMPLE:
+            self._size = max(_SMALLEST_SAMPLE, min(self._size, len(merged)) // 2)
         for name, label in labels.items():
             known = ~np.isnan(values := label[rows].astype(np.float64))
             values = np.where(known, values, 0).clip(-1e50, 1e50)
@@ -61,11 +67,9 @@ class LabelTotals:
                 np.float64,
             )
             totals[:, earlier] += self._totals.get(name, 0)
-            self._totals[name] = totals[:, :_MOST_IDS]
-        counts = np.bincount(places, minlength=len(merged))
-        counts[earlier] += self._rows
-        self.ids, self._rows = merged[:_MOST_IDS], counts[:_MOST_IDS]
-        return rows[places < _MOST_IDS], places[places < _MOST_IDS]
+            self._totals[name] = totals[:, : self._size]
+        self.ids, self._rows = merged[: self._size], counts[: self._size]
+        return rows[places < self._size], places[places < self._size]
 
     def leaking(self, columns: Columns, *, of_events: bool) -> dict[str, str]:
         """Those of the columns that leak, each with the label that it gives away most clearly.
