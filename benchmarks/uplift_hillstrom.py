@@ -45,7 +45,7 @@ def suppression(config: dict[str, Any], log: pl.DataFrame, seeds: int) -> None:
         shares = np.array([model.score(log)["uplift.suppress"].mean() for model in models])
         print(
             f'Shown is "{shown}": suppresses in {(shares > 0).sum()} of {seeds} seeds, '
-            f"{shares.mean():.0%} of rows on average"
+            f"{shares.mean():.1%} of rows on average"
         )
 
 

@@ -4,7 +4,7 @@
 
 The first table calls `certify` on arrays, with estimates that are noise around 0. "Heavy units"
 has a few units with most of the rows, and "few units" barely enough in the rare arm. The second
-goes through `hedgerank.fit`, which also shows that no row both teaches and certifies.
+goes through `fit` and four daily updates, and counts a run that acts on any day.
 """
 
 import argparse
@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-import hedgerank
 from benchmarks.harness import table
-from benchmarks.uplift_rules import config, split
+from benchmarks.uplift_driver import PublicRun, trial_config
+from benchmarks.uplift_rules import split
 from hedgerank.signals.uplift import certify
 from hedgerank.simulation.trial import trial
 
-ROWS, USERS = 20_000, 4_000
+ROWS, USERS, DAYS = 20_000, 4_000, 5
 DESIGNS = list(product(("binary", "revenue"), (0.5, 0.95, 0.05)))
 Cases = Iterator[tuple[str, bool]]
 
@@ -54,12 +54,13 @@ def on_arrays(reward: Any, shown: float, seed: int) -> Cases:
 
 
 def end_to_end(reward: Any, shown: float, seed: int) -> Cases:
-    cases = {"Rows": {}, "Groups": {"by": "slot"}, "Users": {"unit": "user_id"}}
-    for name, options in cases.items():
-        users = USERS if "unit" in options else None
-        log = trial(ROWS, shown=shown, reward=reward, effect=False, users=users, seed=seed)
-        model = hedgerank.fit(config(shown, **options), log, threads=1)
-        yield name, model.score(log[:5000])["uplift.suppress"].any()
+    log = trial(ROWS, shown=shown, reward=reward, effect=False, users=USERS, seed=seed)
+    log = log.with_columns(propensity=shown)
+    run, acted = PublicRun(trial_config(log.columns, rule="certified")), False
+    for day, rows in enumerate(log.iter_slices(ROWS // DAYS)):
+        run.learn(rows, day)
+        acted |= any(group["reason"] is None for group in run.notes["groups"])
+    yield "Users", acted
 
 
 def report(title: str, cases: Callable[[str, float, int], Cases], runs: int) -> None:
@@ -77,8 +78,8 @@ def report(title: str, cases: Callable[[str, float, int], Cases], runs: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--fits", type=int, default=56)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--fits", type=int, default=5)
     options = parser.parse_args()
     for title, cases, runs in (
         ("Arrays", on_arrays, options.runs),

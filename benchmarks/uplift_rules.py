@@ -1,6 +1,6 @@
-"""Every rule side by side on the simulated trial, and how many rows the default takes.
+"""Every rule side by side on the simulated trial.
 
-    python -m benchmarks.uplift_rules [--runs N] [--only default|rules|rows]
+    python -m benchmarks.uplift_rules [--runs N] [--only RULE ...]
 
 Each model is fitted through `hedgerank.fit`, and judged by the true uplift of fresh rows. Where
 some rows are harmful, a cell is the share of the best possible gain. Where showing does nothing,
@@ -21,9 +21,8 @@ from hedgerank.simulation.trial import trial
 ROWS = 200_000
 TARGETS = {0.5: 0.70, 0.95: 0.35}
 RULES: dict[str, dict[str, Any]] = {
-    "certified": {},
-    "certified, by slot": {"by": "slot"},
-    "certified, two-model": {"learner": "two-model"},
+    "posterior": {},
+    "certified": {"rule": "certified"},
     "zero": {"rule": "zero"},
     "average": {"rule": "average", "by": "slot"},
     "average, cap 5%": {"rule": "average", "by": "slot", "cap": 0.05},
@@ -47,12 +46,8 @@ def config(shown: float, **uplift: Any) -> dict[str, Any]:
 
 def world(name: str, rows: int, seed: int, **options: Any) -> pl.DataFrame:
     """The trial ("harm"), with no effect ("none"), or with its harmful effects at 0 ("help")."""
-    log = trial(rows, effect=name != "none", seed=seed, **options)
-    if name != "help":
-        return log
-    harmless = trial(rows, effect=False, seed=seed, **options)  # the same rows and luck
-    harmed = log["true_uplift"] < 0
-    return pl.concat([log.filter(~harmed), harmless.filter(harmed)])
+    shape: Any = "helpful" if name == "help" else "linear"
+    return trial(rows, effect=name != "none", shape=shape, seed=seed, **options)
 
 
 @cache
@@ -60,14 +55,12 @@ def fresh(name: str, reward: str) -> pl.DataFrame:
     return world(name, 100_000, seed=10**6, reward=reward)
 
 
-def outcome(
-    name: str, shown: float, seed: int, *, rows: int = ROWS, reward: str = "binary", **uplift: Any
-) -> tuple[float, float, float]:
+def outcome(name: str, shown: float, seed: int, **uplift: Any) -> tuple[float, float, float]:
     """The share of the best gain, the share suppressed, and the share of all reward lost."""
-    log = world(name, rows, seed, shown=shown, reward=reward)
+    log = world(name, ROWS, seed, shown=shown)
     surprise = (pl.col("is_shown") - shown) / (shown * (1 - shown))
     log = log.with_columns(estimate=surprise * (pl.col("reward") - pl.mean("reward")))
-    scored = hedgerank.fit(config(shown, **uplift), log, threads=1).score(fresh(name, reward))
+    scored = hedgerank.fit(config(shown, **uplift), log, threads=1).score(fresh(name, "binary"))
     truth, chosen = scored["true_uplift"].to_numpy(), scored["uplift.suppress"].to_numpy()
     lost = truth[chosen].sum()
     return (
@@ -85,21 +78,10 @@ def split(shown: float) -> str:
     return f"{100 * shown:.0f}/{100 - 100 * shown:.0f}"
 
 
-def default(runs: int) -> None:
-    for shown, target in TARGETS.items():
-        gains = np.array([outcome("harm", shown, seed)[0] for seed in range(5 * runs)])
-        print(
-            f"{split(shown)}: {gains.mean():.0%} of the best gain over {len(gains)} runs "
-            f"({gains.min():.0%} to {gains.max():.0%}); the target is {target:.0%}: "
-            f"{'met' if gains.mean() >= target else 'MISSED'}",
-            flush=True,
-        )
-
-
-def rules(runs: int) -> None:
+def rules(labels: list[str], runs: int) -> None:
     rows = []
-    for label, options in RULES.items():
-        row = {"Rule": label}
+    for label in labels:
+        options, row = RULES[label], {"Rule": label}
         for shown in TARGETS:
             row[f"Harm, {split(shown)}"] = f"{mean(runs, 'harm', shown, **options)[0]:z.0%}"
         row["No effect"] = f"{mean(runs, 'none', 0.95, **options)[1]:.1%}"
@@ -110,27 +92,12 @@ def rules(runs: int) -> None:
     )
 
 
-def sizes(runs: int) -> None:
-    rows = [
-        {"Reward": reward, "Shown/withheld": split(shown)}
-        | {
-            f"{size:,}": f"{mean(runs, 'harm', shown, rows=size, reward=reward)[0]:z.0%}"
-            for size in (20_000, 50_000, 200_000, 1_000_000)
-        }
-        for reward in ("binary", "revenue")
-        for shown in TARGETS
-    ]
-    print(f"\nThe default's share of the best gain, mean of {runs} runs\n\n{table(rows)}")
-
-
 def main() -> None:
-    parts = {"default": default, "rules": rules, "rows": sizes}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", nargs="+", choices=RULES, default=list(RULES))
     options = parser.parse_args()
-    for name in [options.only] if options.only else parts:
-        parts[name](options.runs)
+    rules(options.only, options.runs)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,9 @@
     python -m benchmarks.uplift_speed [--rows N] [--threads N]
 
 Each runs in a process of its own, on rows already in memory, after a small run that loads its
-libraries. hedgerank starts from a data frame, and also checks the assignment, certifies a threshold
-and exports its graph; the peer gets a ready matrix. It teaches its estimates with half of the rows,
-so the share of the best gain from suppressing below 0 is printed beside the times. Each time is the
-best of three alternating rounds.
+libraries. hedgerank starts from a data frame, and also checks the assignment, tests for an effect
+and exports its graph; the peer gets a ready matrix. The share of the best gain from suppressing
+below 0 is printed beside the times. Each time is the best of three alternating rounds.
 """
 
 import argparse

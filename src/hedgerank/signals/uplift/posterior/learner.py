@@ -220,7 +220,8 @@ class PosteriorLearner(nn.Module):
 
     def _set_tags(self, chosen: Array) -> None:
         """A place that goes to another tag loses its terms."""
-        changed = np.argwhere(chosen != self.frequent_tags).tolist()
+        if not (changed := np.argwhere(chosen != self.frequent_tags).tolist()):
+            return
         for index, place in changed:
             self.tables["tags"].rows[self.frequent_tags[index, place], place] = 0
             self.tables["tags"].rows[chosen[index, place], place] = chosen[index, place] != UNKNOWN
