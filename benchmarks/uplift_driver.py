@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 import torch
-from hedgerank.signals.uplift.posterior.signal import PosteriorSignal
 
 import hedgerank
 from hedgerank.config import Config
@@ -18,6 +17,7 @@ from hedgerank.core.keys import MISSING, mix
 from hedgerank.features.layout import Layout
 from hedgerank.features.scaling import Scaler
 from hedgerank.signals.base import Context
+from hedgerank.signals.uplift.posterior.signal import PosteriorSignal
 
 NUMERIC = [f"x{index}" for index in range(6)]
 _DAY, _FIRST_DAY, _CHUNK_ROWS = 86_400_000, 20_000, 65_536
@@ -85,7 +85,7 @@ class DirectRun:
             unit = np.full(len(chunk), MISSING)
             if "user_id" in chunk:
                 unit = mix(chunk["user_id"].to_numpy().astype(np.uint64) + np.uint64(1))
-            trial = self._encode(chunk) | {
+            trial = self.encode(chunk) | {
                 "shown": chunk["is_shown"].to_numpy() == 1,
                 "chance": chunk["propensity"].to_numpy(),
                 "rewards": chunk["reward"].to_numpy().astype(np.float32)[:, None],
@@ -100,9 +100,9 @@ class DirectRun:
             self.signal.test_effect()
 
     def score(self, rows: pl.DataFrame) -> Columns:
-        return self.signal.predict(self._encode(rows))
+        return self.signal.predict(self.encode(rows))
 
-    def _encode(self, rows: pl.DataFrame) -> Columns:
+    def encode(self, rows: pl.DataFrame) -> Columns:
         fields = self._layout.fields
         numbers = np.empty((len(rows), 2 * len(NUMERIC)), np.float32)
         self._scaler.transform(np.ascontiguousarray(rows.select(NUMERIC).to_numpy().T), numbers)

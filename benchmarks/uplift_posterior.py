@@ -2,7 +2,8 @@
 
     python -m benchmarks.uplift_posterior [--only PART ...] [--runs N] [--first-seed N]
 
-file       one fit on 200,000 rows at 95/5, judged by the true uplift of fresh rows
+file       one fit on 200,000 rows at 95/5, judged by the true uplift of fresh rows; the
+           non-linear world gets three times the runs
 rows       the same with fewer and more rows, and at 50/50
 loop       28 days of 7,140 rows, withheld as the server would and learned every night
 null       no effect and 30 daily updates, in ten times the runs: how often one is ever claimed
@@ -136,10 +137,15 @@ def mean(values: Iterable[float], digits: int = 0) -> str:
     return f"{array.mean():z.{digits}f}% ± {array.std(ddof=1) / np.sqrt(len(array)):.{digits}f}"
 
 
+def _more(seeds: range, times: int) -> range:
+    return range(seeds.start, seeds.start + times * len(seeds))
+
+
 def file(seeds: range) -> list[dict[str, str]]:
     found = []
     for shape, reward in [*HARMFUL, *HARMLESS]:
-        gated, ungated = zip(*(in_file(shape, reward, seed) for seed in seeds), strict=True)
+        own = _more(seeds, 3) if shape == "non-linear" else seeds  # its items differ by seed
+        gated, ungated = zip(*(in_file(shape, reward, seed) for seed in own), strict=True)
         found.append(
             {
                 "Effect": shape,
@@ -160,7 +166,7 @@ def sizes(seeds: range) -> list[dict[str, str]]:
             f"{size:,}": mean(
                 in_file("linear", reward, seed, rows=size, shown=shown)[0].of_best for seed in seeds
             )
-            for size in (10_000, 25_000, 50_000, 100_000)
+            for size in (20_000, 50_000, 100_000)
         }
         for reward, shown in product(("binary", "revenue"), (0.5, 0.95))
     ]
@@ -185,7 +191,7 @@ def loop(seeds: range) -> list[dict[str, str]]:
 
 
 def null(seeds: range) -> list[dict[str, str]]:
-    many = range(seeds.start, seeds.start + 10 * len(seeds))
+    many = _more(seeds, 10)
     return [
         {
             "Unit": name,

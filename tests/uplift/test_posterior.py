@@ -1,12 +1,17 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from scipy.stats import norm
 
 from benchmarks import uplift_posterior
+from benchmarks.uplift_driver import DirectRun, trial_config
+from hedgerank.core.batches import FieldSlots
+from hedgerank.signals.uplift.posterior.basis import TermKind
 from hedgerank.signals.uplift.posterior.gate import EffectTest, harm_is_credible
 from hedgerank.signals.uplift.posterior.selection import choose_tags
 from hedgerank.signals.uplift.posterior.sums import BlockSums
+from hedgerank.simulation import trial
 
 TIMED = {"log": {"time": "time"}}
 ITEMS = {"log": {"item": "widget", "time": "time"}}
@@ -160,3 +165,20 @@ def test_a_frequent_tag_keeps_its_place_until_a_far_more_frequent_one_comes():
     current = np.arange(1, 33)
     tags = np.repeat(np.arange(1, 35), [40] * 31 + [20, 39, 41])
     assert choose_tags(current, tags).tolist() == [*range(1, 32), 34]
+
+
+def test_scoring_by_lookup_agrees_with_the_posterior_in_full():
+    log = trial(30_000, reward="revenue", shape="non-linear").with_columns(propensity=0.5)
+    run = DirectRun(trial_config(log.columns, by="slot"))
+    run.learn(log, 0)
+    learner, rows = run.signal.learner, run.encode(log[:2000])
+    known, terms = learner.coefficients(), learner.term_values(rows)
+    places = learner.tables["places"].read(FieldSlots(slots=rows["slots"], tags=rows["tags"]))
+    slots, numbers = (torch.from_numpy(rows[name]) for name in ("slots", "numbers"))
+    linear, (variance,) = learner.predictor(slots, numbers, None, places)
+    np.testing.assert_allclose(linear, terms @ known.weights, atol=1e-5)
+    one_hot = np.isin(known.terms[:, 0], [TermKind.CATEGORY, TermKind.CROSS])
+    complete = terms[:, one_hot].sum(axis=1) == len(set(known.families[one_hot]))
+    ratio = np.sqrt(variance.numpy() / np.vecdot(terms @ known.covariances[0], terms))
+    assert np.quantile(np.abs(ratio[complete] - 1), 0.9) < 0.1
+    assert ratio[~complete].mean() > 1

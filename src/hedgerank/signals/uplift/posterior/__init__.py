@@ -5,6 +5,7 @@ baseline     the reward that is expected whatever the arm, predicted before each
 outcomes     what each row's rewards say about the effect
 sums         those statements added up, day by day
 inference    from the sums to a posterior, and `gate` to whether to act on it
+predictor    the posterior in the form that scores rows fast
 learner      all of these together
 summary      what `inspect` reports
 """

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from hedgerank.core.arrays import Array
@@ -17,12 +16,13 @@ from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.ranker.embeddings import SparseTable
 from hedgerank.signals.uplift.posterior.basis import TermKind
+from hedgerank.signals.uplift.posterior.predictor import added, constant
 from hedgerank.signals.uplift.posterior.saved_array import SavedArray
 
 _ID_PRECISION = 1 / 0.1
 _VARIANCES = {TermKind.INTERCEPT: 0.5, TermKind.NUMBER: 0.1}
 _OTHER_VARIANCE = 0.005
-STEEPEST = 12.0  # on the link scale: keeps every prediction finite
+_STEEPEST = 12.0  # on the link scale: keeps every prediction finite
 
 
 class Baseline(nn.Module):
@@ -76,13 +76,13 @@ class Baseline(nn.Module):
             )
         return links
 
-    def forward(self, terms: Tensor, ids: Tensor | None) -> Tensor:
-        """The links [n, targets], from [n, terms] and what was read from the table."""
-        means, offsets = self.weights[:, 0], np.nan_to_num(self.offsets)
-        shifts = terms @ constant(means.T, terms)
+    def forward(self, shifts: Tensor, ids: Tensor | None) -> Tensor:
+        """The links [n, targets], from what the terms add and what was read from the table."""
+        targets = len(self._logistic)
         if ids is not None:
-            shifts = shifts + ids[:, :, : len(means)].sum(1)
-        return shifts.clamp(-STEEPEST, STEEPEST) + constant(offsets, terms)
+            fields = len(self.table.fields or ())
+            shifts = shifts + added(ids.flatten(1), fields, 2 * targets)[:, :targets]
+        return shifts.clamp(-_STEEPEST, _STEEPEST) + constant(np.nan_to_num(self.offsets), shifts)
 
     def term_weights(self, target: int, slots: Array) -> Array:
         """Each term's weight, with that of the id that it stands for, if its slot is not 0."""
@@ -104,11 +104,6 @@ class Baseline(nn.Module):
                 self.offsets[target] = math.log((values.sum() + 0.5) / ((1 - values).sum() + 0.5))
             elif len(values):
                 self.offsets[target] = values.mean()
-
-
-def constant(array: Array, like: Tensor) -> Tensor:
-    """An array as a constant of the scoring graph, on the device of a tensor."""
-    return torch.as_tensor(array.astype(np.float32), device=like.device)
 
 
 @compiled
@@ -139,7 +134,7 @@ def _filter(
             id_steps[at] = inputs[row, at] / (_ID_PRECISION + table[slot, precision_at])
             shift += inputs[row, at] * table[slot, target]
             variance += inputs[row, at] * id_steps[at]
-        links[row, target] = link = offset + min(STEEPEST, max(-STEEPEST, shift))
+        links[row, target] = link = offset + min(_STEEPEST, max(-_STEEPEST, shift))
         mean = 1 / (1 + math.exp(-link)) if logistic else link
         curvature = mean * (1 - mean) if logistic else 1.0
         damping = 1 / (1 + curvature * variance)

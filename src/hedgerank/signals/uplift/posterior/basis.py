@@ -125,6 +125,15 @@ class Factors:
         """The factor that is 1 where a category has one value."""
         return self.fixed + slot * self.fields + field
 
+    def only_categories(self, terms: Array) -> Array:
+        """Which terms are one value of a category, or of two, and involve no number or tag."""
+        left, right = terms[:, 2], terms[:, 3]
+        return (left >= self.fixed) & ((right == ONE) | (right >= self.fixed))
+
+    def field_of(self, indicator: Array) -> Array:
+        """The field of each indicator."""
+        return (indicator - self.fixed) % self.fields
+
     def slot_of(self, factor: Array) -> Array:
         """The slot that each indicator stands for; negative for any other factor."""
         return (factor - self.fixed) // self.fields
@@ -142,7 +151,7 @@ class Basis:
         self._factors = factors
         pairs = terms[:, 2:]
         indicators = np.unique(pairs[pairs >= factors.fixed])
-        self._slots, self._fields = np.divmod(indicators - factors.fixed, factors.fields)
+        self._slots, self._fields = factors.slot_of(indicators), factors.field_of(indicators)
         rows = np.where(
             pairs < factors.fixed, pairs, factors.fixed + indicators.searchsorted(pairs)
         )

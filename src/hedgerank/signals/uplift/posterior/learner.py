@@ -12,7 +12,7 @@ from hedgerank.core.arrays import Array, Columns, count, take
 from hedgerank.core.batches import FieldSlots
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.ranker.embeddings import SparseTable
-from hedgerank.signals.uplift.posterior.baseline import Baseline, constant
+from hedgerank.signals.uplift.posterior.baseline import Baseline
 from hedgerank.signals.uplift.posterior.basis import (
     INTERCEPT,
     TAGS_PER_FIELD,
@@ -24,6 +24,7 @@ from hedgerank.signals.uplift.posterior.basis import (
 from hedgerank.signals.uplift.posterior.gate import EffectTest
 from hedgerank.signals.uplift.posterior.inference import Posterior, posterior
 from hedgerank.signals.uplift.posterior.outcomes import Level, Outcome, outcomes_of
+from hedgerank.signals.uplift.posterior.predictor import Coefficients, Predictor
 from hedgerank.signals.uplift.posterior.saved_array import SavedArray
 from hedgerank.signals.uplift.posterior.selection import choose_tags, choose_terms
 from hedgerank.signals.uplift.posterior.sums import BlockSums
@@ -41,16 +42,13 @@ class Prediction(NamedTuple):
 
 
 class PosteriorLearner(nn.Module):
-    """Learning costs only the new rows, and `refresh` does not depend on the rows at all.
+    """Learning costs only the new rows, and the rest does not depend on how many there were.
 
     Rows come as a trial's columns, with their `slots`, `tags` and chosen `numbers`.
     """
 
     terms = SavedArray()  # [terms, 4]: a `Term` in each row
     frequent_tags = SavedArray()  # [tag fields, TAGS_PER_FIELD]: their slots
-    means = SavedArray()  # [outcomes, terms]: the coefficients as of the last `refresh`
-    covariances = SavedArray()  # [rewards, terms, terms]
-    unseen_variances = SavedArray()  # [rewards]: what a row adds that has no term of any category
 
     def __init__(self, uplift: Uplift, factors: Factors) -> None:
         super().__init__()
@@ -62,12 +60,14 @@ class PosteriorLearner(nn.Module):
         logistic = [*(outcome.logistic for _, outcome in self._outcomes), False]
         self.baseline = Baseline(logistic, [*factors.categories, *factors.tags])
         self.sums = BlockSums(len(self._outcomes), sketches=2 if uplift.unit else 1)
+        self.predictor = Predictor(factors, len(logistic) + len(self._outcomes), len(self._rewards))
         self.tables = {"ids": self.baseline.table} if self.baseline.table.fields else {}
+        if factors.categories:
+            self.tables["places"] = self.predictor.places
         if factors.tags:
             self.tables["tags"] = SparseTable(TAGS_PER_FIELD, factors.tags)
         self.terms = np.array([INTERCEPT], np.int64)
         self.frequent_tags = np.zeros((len(factors.tags), TAGS_PER_FIELD), np.int64)
-        self.refresh()
 
     def adapt(self, recent: Columns) -> None:
         """Give terms to the values that are frequent in recent rows."""
@@ -79,7 +79,7 @@ class PosteriorLearner(nn.Module):
 
     def learn(self, trial: Columns, block: int, draws: Array) -> None:
         """Add rows to a block of the sums. `draws` are uniform, and equal within each unit."""
-        place, basis = self.sums.place_of(block), Basis(self._factors, self.terms)
+        place = self.sums.place_of(block)
         rewards = trial["rewards"].astype(np.float64)
         rewarded = rewards.any(axis=1)
         self.sums.counts[place] += count(trial), trial["shown"].sum(), rewarded.sum()
@@ -90,41 +90,50 @@ class PosteriorLearner(nn.Module):
             "draws": draws,
         }
         for start in range(0, count(trial), _ROWS_AT_ONCE):
-            self._learn(take(rows, slice(start, start + _ROWS_AT_ONCE)), place, basis)
+            self._learn(take(rows, slice(start, start + _ROWS_AT_ONCE)), place)
 
-    def refresh(self) -> EffectTest:
-        """Work out the posterior from the sums. Returns the evidence that there is any effect."""
-        families = np.unique(self.terms[:, :2], axis=0, return_inverse=True)[1]
+    def effect_test(self) -> EffectTest:
+        """The evidence that showing has any effect."""
+        weights = list(self._uplift.reward.values())
+        tested = [
+            self.sums.totals(index)
+            for index, (reward, outcome) in enumerate(self._outcomes)
+            if outcome.varies and weights[reward]
+        ]
+        return EffectTest(tested, self._families())
+
+    def coefficients(self) -> Coefficients:
+        """The posterior. Its outputs are the baseline's links, then each outcome's effect."""
+        families, slots = self._families(), self._slots_of_terms()
         found: list[list[Posterior]] = [[] for _ in self._rewards]
-        tested, weights, slots = [], list(self._uplift.reward.values()), self._slots_of_terms()
-        self.means = np.zeros((len(self._outcomes), len(families)))
+        effects = np.zeros((len(self._outcomes), len(families)))
         for index, (reward, outcome) in enumerate(self._outcomes):
-            totals, baseline = self.sums.totals(index), self.baseline.term_weights(index, slots)
             if outcome.varies or not found[reward]:
-                found[reward].append(posterior(totals, families, baseline, *found[reward]))
-                self.means[index] = found[reward][-1].mean
-            if outcome.varies and weights[reward]:
-                tested.append(totals)
-        self.covariances = np.array([sum(each.covariance for each in own) for own in found])
-        priors = np.array([sum(each.priors for each in own) for own in found])
-        # A value with no term has an effect too, as uncertain as its family's prior says. So that
-        # variance is added for every row, and taken off again by each term of the family.
-        one_hot = self._one_hot_terms()
-        self.covariances[:, one_hot, one_hot] -= priors[:, families[one_hot]]
-        self.unseen_variances = priors[:, np.unique(families[one_hot])].sum(axis=1)
-        return EffectTest(tested, families)
+                baseline = self.baseline.term_weights(index, slots)
+                own = posterior(self.sums.totals(index), families, baseline, *found[reward])
+                found[reward].append(own)
+                effects[index] = own.mean
+        return Coefficients(
+            terms=self.terms,
+            families=families,
+            weights=np.vstack([self.baseline.weights[:, 0], effects]).T,
+            covariances=np.array([sum(each.covariance for each in own) for own in found]),
+            priors=np.array([sum(each.priors for each in own) for own in found]),
+        )
+
+    def refresh(self, recent: Array) -> None:
+        """Bring the predictions up to date, given the `term_values` of recent rows."""
+        self.predictor.set(self.coefficients(), recent)
 
     def forward(self, slots: Tensor, numbers: Tensor, tables: Mapping[str, Tensor]) -> Prediction:
         """Predict rows, given what was read for them from `tables`.
 
         The rewards' standard deviations are added, as if their errors all went the same way.
         """
-        terms = Basis(self._factors, self.terms)(slots, numbers, tables.get("tags"))
-        *links, withheld = self.baseline(terms, tables.get("ids")).unbind(1)
-        effects, withheld = (
-            list((terms @ constant(self.means.T, terms)).unbind(1)),
-            withheld.clamp(0, 1),
-        )
+        linear, variances = self.predictor(slots, numbers, tables.get("tags"), tables.get("places"))
+        shifts, relative = linear.split([len(self._outcomes) + 1, len(self._outcomes)], dim=1)
+        *links, withheld = self.baseline(shifts, tables.get("ids")).unbind(1)
+        effects, withheld = list(relative.unbind(1)), withheld.clamp(0, 1)
         weighted = []
         for reward, weight in enumerate(self._uplift.reward.values()):
             outcomes = self._rewards[reward]
@@ -133,24 +142,17 @@ class PosteriorLearner(nn.Module):
                 mean, size_effect = mean * size.mean(links.pop(0)), effects.pop(0)
                 effect = effect + size_effect + (2 * withheld - 1) * effect * size_effect
             unit = outcomes[0].spread if isinstance(outcomes[0], Level) else mean
-            products = (terms @ constant(self.covariances[reward], terms)) * terms
-            # A matrix product rounds alike wherever a row is in its batch, and a sum does not.
-            variance = (products @ constant(np.ones((len(self.terms), 1)), terms))[:, 0]
-            sd = (variance + float(self.unseen_variances[reward])).clamp(min=_TINY).sqrt()
+            sd = variances[reward].clamp(min=_TINY).sqrt()
             uplift = unit * effect
             if_shown = _possible(mean + withheld * uplift, outcomes)
             weighted.append((weight * uplift, abs(weight) * unit * sd, weight * if_shown))
         return Prediction(*(sum(rest, first) for first, *rest in zip(*weighted, strict=True)))
 
-    def predict(self, rows: Columns) -> Prediction:
-        """`forward` for a trial's rows."""
-        return self(*self._inputs(rows))
-
-    def categories(self, rows: Columns) -> Array:
-        """[terms, n]: which rows have each value of a category, tag or cross that has a term."""
-        slots, numbers, tables = self._inputs(rows)
-        basis = Basis(self._factors, self.terms[self._one_hot_terms()])
-        return basis(slots, numbers, tables.get("tags")).numpy().T > 0
+    def term_values(self, rows: Columns) -> Array:
+        """The value of each term in some rows, as [n, terms]."""
+        slots, numbers = torch.from_numpy(rows["slots"]), torch.from_numpy(rows["numbers"])
+        tags = self.tables["tags"].read(_ids(rows)) if self._factors.tags else None
+        return Basis(self._factors, self.terms)(slots, numbers, tags).contiguous().numpy()
 
     def decay(self, share: float) -> None:
         """Let the baseline's past count for only a share of what it did."""
@@ -164,9 +166,8 @@ class PosteriorLearner(nn.Module):
         self._set_terms([Term(*term) for term in self.terms[~gone].tolist()])
         self._set_tags(np.where(np.isin(self.frequent_tags, slots), UNKNOWN, self.frequent_tags))
 
-    def _learn(self, rows: Columns, place: int, basis: Basis) -> None:
-        slots, numbers, tables = self._inputs(rows)
-        terms = basis(slots, numbers, tables.get("tags")).contiguous().numpy()
+    def _learn(self, rows: Columns, place: int) -> None:
+        terms = self.term_values(rows)
         links = self.baseline.learn(terms, self.terms[:, 0], _ids(rows), rows["targets"])
         for index, (reward, outcome) in enumerate(self._outcomes):
             known = ~np.isnan(links[:, index])
@@ -187,12 +188,8 @@ class PosteriorLearner(nn.Module):
                 draws=rows["draws"][own],
             )
 
-    def _inputs(self, rows: Columns) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        tables = {name: table.read(_ids(rows)) for name, table in self.tables.items()}
-        return torch.from_numpy(rows["slots"]), torch.from_numpy(rows["numbers"]), tables
-
-    def _one_hot_terms(self) -> Array:
-        return np.flatnonzero(np.isin(self.terms[:, 0], [TermKind.CATEGORY, TermKind.CROSS]))
+    def _families(self) -> Array:
+        return np.unique(self.terms[:, :2], axis=0, return_inverse=True)[1]
 
     def _slots_of_terms(self) -> Array:
         """The slot of each term that is one value of a category or one tag; else UNKNOWN."""

@@ -16,7 +16,7 @@ from hedgerank.signals.base import Context
 from hedgerank.signals.uplift.findings import NOTABLE_EFFECT, PosteriorFindings
 from hedgerank.signals.uplift.intake import MOST_GROUPS, TrialSignal
 from hedgerank.signals.uplift.leakage import check_features
-from hedgerank.signals.uplift.posterior.basis import Factors
+from hedgerank.signals.uplift.posterior.basis import Factors, TermKind
 from hedgerank.signals.uplift.posterior.gate import EffectTest, harm_is_credible
 from hedgerank.signals.uplift.posterior.learner import PosteriorLearner
 from hedgerank.signals.uplift.posterior.summary import finding, patterns
@@ -71,23 +71,25 @@ class PosteriorSignal(TrialSignal):
                 seen[groups] = np.maximum(seen[groups], block + 1) * (groups != UNKNOWN)
 
     def refresh(self, rng: np.random.Generator) -> None:
-        if count(recent := self.recent.read()):
-            check_features(recent, self.field_names, self.number_names)
-        test = self.test_effect()
+        test, recent = self.test_effect(), self.recent.read()
         self.notes["open"] = self.notes["has_effect"]
-        if self.notes["open"] and self.uplift.gate:
-            uplift, if_shown, *_, p_harm = self.predict(recent).values()
-            categories = self.learner.categories(recent)
-            self.notes["open"] = harm_is_credible(uplift, if_shown, p_harm, categories)
+        if self.notes["rows"]:
+            check_features(recent, self.field_names, self.number_names)
+            self.learner.refresh(terms := self.learner.term_values(recent))
+            if self.notes["open"] and self.uplift.gate:
+                uplift, if_shown, *_, p_harm = self.predict(recent).values()
+                one_hot = np.isin(self.learner.terms[:, 0], [TermKind.CATEGORY, TermKind.CROSS])
+                categories = terms.T[one_hot] > 0
+                self.notes["open"] = harm_is_credible(uplift, if_shown, p_harm, categories)
         self._describe(recent, test)
 
     def test_effect(self) -> EffectTest:
-        """Work out the posterior, and note whether showing is known to have an effect.
+        """Note whether showing is known to have an effect.
 
         That is so once the e-value reaches 1 / alpha, and until the window's falls below 1 again.
         """
         self._expire()
-        test = self.learner.refresh()
+        test = self.learner.effect_test()
         needed = 0 if self.notes["has_effect"] else -math.log(self.uplift.alpha)
         rows, shown, rewarded = self.learner.sums.counts.sum(axis=0).tolist()
         passed = not self.uplift.gate or test.log_e_value() >= needed
