@@ -1,6 +1,5 @@
 """Start a server on loopback, and send it a bounded number of requests over raw sockets."""
 
-import os
 import re
 import socket
 import subprocess
@@ -98,8 +97,8 @@ class Server:
 
     def cpu_seconds(self) -> float:
         """What all of its threads have used so far."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
     def megabytes(self, which: str = "VmRSS") -> float:
         """Its resident memory."""

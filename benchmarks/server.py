@@ -8,9 +8,12 @@ decision log; the peer gives bare scores. Both get the same bodies of 19 fields 
 and return as many items. With "ids", hedgerank gets item ids and a context, and looks the rest up;
 the peer has nothing to look up in, so its figure for full dicts is the baseline there too.
 
-* Requests/s: with four always waiting; the median of rounds that alternate between the servers.
-* CPU ms: what the server's process used for each of those requests.
-* p50, p99: evenly spaced requests at half of that server's own rate.
+The peer comes in hedgerank's size, which is like for like, and in a size that is common in papers.
+
+* CPU ms: what the server's process used for a request, with four always waiting; the median of
+  rounds that alternate between the servers. The ratios are of these.
+* p50, p99, with --latency: evenly spaced requests at half of that server's own rate. They mean
+  something only on an idle machine.
 """
 
 import argparse
@@ -21,6 +24,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +38,12 @@ from benchmarks.logs import CATEGORICAL, ITEM, LABEL, NUMERIC, USER
 OF_USER = ["country", "city", "age_band", "device", "account_days"]
 OF_ITEM = ["author_id", "category", "language", "duration_s", "price", "quality"]
 CONTEXT = [n for n in (*CATEGORICAL, *NUMERIC) if n not in (USER, ITEM, *OF_USER, *OF_ITEM)]
-PEER, DICTS, IDS = "FastAPI + torch-rechub", "hedgerank, dicts", "hedgerank, ids"
-GOALS = {DICTS: 2.5, IDS: 4.0}
+PEERS = {"same": "FastAPI + torch-rechub, same size", "large": "FastAPI + torch-rechub, large"}
+DICTS, IDS = "hedgerank, dicts", "hedgerank, ids"
 ROUNDS = 5
 
 
-def fit(*, train: str, model: str, threads: int) -> None:
+def fit(*, train: str, model: str, threads: int, live: bool = False) -> None:
     """A model with all three signals. Showing a row of very low affinity does harm."""
     import hedgerank
 
@@ -56,6 +60,7 @@ def fit(*, train: str, model: str, threads: int) -> None:
         {"do": "suppress"},
     ]
     config["policy"] = {"value": {LABEL: 1.0}, "steps": steps}
+    config |= {"live": {}} if live else {}
     log = log.with_columns(shown=shown, reward=rng.random(len(log)) < chance)
     hedgerank.fit(config, log, threads=threads).save(model)
 
@@ -73,37 +78,37 @@ def bodies(log: logs.Log, size: int, top: int | None) -> dict[str, list[bytes]]:
         [message("/rank", json.dumps(each, separators=",:").encode()) for each in requests]
         for requests in (dicts, ids)
     )
-    return {PEER: dicts, DICTS: dicts, IDS: ids}
+    return dict.fromkeys(PEERS.values(), dicts) | {DICTS: dicts, IDS: ids}
+
+
+def cpu_milliseconds(
+    servers: dict[str, Server], requests: dict[str, list[bytes]], seconds: float
+) -> dict[str, float]:
+    """What a request costs each contender, measured over about so many of its CPU seconds."""
+
+    def cost(name: str, count: int) -> float:
+        before = servers[name].cpu_seconds()
+        servers[name].saturate(requests[name], count)
+        return (servers[name].cpu_seconds() - before) / count
+
+    counts = {name: max(12, round(seconds / ROUNDS / cost(name, 20))) for name in servers}
+    rounds = [{name: cost(name, counts[name]) for name in servers} for _ in range(ROUNDS)]
+    return {name: 1000 * statistics.median(each[name] for each in rounds) for name in servers}
 
 
 def race(
-    servers: dict[str, Server], requests: dict[str, list[bytes]], seconds: float
+    servers: dict[str, Server], requests: dict[str, list[bytes]], seconds: float, *, latency: bool
 ) -> list[dict[str, str]]:
     """A row of the table for each contender."""
-    rates: dict[str, list[float]] = {name: [] for name in servers}
-    cpu = dict.fromkeys(servers, 0.0)
-    pace = {name: 40 / server.saturate(requests[name], 40) for name, server in servers.items()}
-    for _ in range(ROUNDS):
-        for name, server in servers.items():
-            count, before = max(20, round(pace[name] * seconds / ROUNDS)), server.cpu_seconds()
-            rates[name].append(count / server.saturate(requests[name], count))
-            cpu[name] += 1000 * (server.cpu_seconds() - before) / count / ROUNDS
-    rate, rows = {name: statistics.median(each) for name, each in rates.items()}, []
-    for name, server in servers.items():
-        half = server.pace(
-            requests[name], max(100, round(rate[name] * seconds / 2)), rate[name] / 2
-        )
-        rows.append(
-            {
-                "Server": name,
-                "Requests/s": f"{rate[name]:,.0f}",
-                "Against the peer": f"{rate[name] / rate[PEER]:.2f}x",
-                "CPU ms": f"{cpu[name]:.2f}",
-                "p50 ms": f"{half['p50']:.2f}",
-                "p99 ms": f"{half['p99']:.2f}",
-                "p99 / p50": f"{half['p99'] / half['p50']:.2f}",
-            }
-        )
+    costs, rows = cpu_milliseconds(servers, requests, seconds), []
+    for name, cost in costs.items():
+        row = {"Server": name, "CPU ms": f"{cost:.3f}"}
+        row |= {f"Against {size}": f"{costs[peer] / cost:.2f}x" for size, peer in PEERS.items()}
+        if latency:
+            rate = 500 / cost
+            half = servers[name].pace(requests[name], max(100, round(rate * seconds)), rate)
+            row |= {"p50 ms": f"{half['p50']:.2f}", "p99 ms": f"{half['p99']:.2f}"}
+        rows.append(row)
     return rows
 
 
@@ -141,17 +146,46 @@ def fuzz(server: Server, scratch: Path, examples: int) -> None:
     subprocess.run(command, cwd=scratch, check=True, timeout=600)
 
 
-def trained(log: logs.Log, folder: Path) -> tuple[Path, Path]:
-    """hedgerank's model and the peer's, fitted unless the folder has them."""
-    ours, theirs = folder / "hedgerank", folder / "rechub"
-    options: dict[str, Any] = {"threads": 1, "train": log.train}
-    if not ours.exists():
-        harness.call("benchmarks.server:fit", model=ours, **options)
-    if not (theirs / "model.onnx").exists():
-        theirs.mkdir(exist_ok=True)
-        harness.call("benchmarks.peers.rechub:fit", model=theirs, **options)
-        harness.call("benchmarks.peers.rechub:export", model=theirs, threads=1)
-    return ours, theirs
+def our_model(log: logs.Log, folder: Path, *, live: bool = False) -> Path:
+    """hedgerank's model, fitted unless the folder has it."""
+    if not (model := folder / ("live" if live else "hedgerank")).exists():
+        harness.call("benchmarks.server:fit", model=model, train=log.train, live=live, threads=1)
+    return model
+
+
+def peer_model(log: logs.Log, folder: Path, size: str) -> Path:
+    """The peer's model, likewise."""
+    if not ((model := folder / f"rechub-{size}") / "model.onnx").exists():
+        model.mkdir(exist_ok=True)
+        options: dict[str, Any] = {"model": model, "threads": 1}
+        harness.call("benchmarks.peers.rechub:fit", train=log.train, size=size, **options)
+        harness.call("benchmarks.peers.rechub:export", **options)
+    return model
+
+
+def compare(server: Server, model: Path, log: logs.Log, args: argparse.Namespace) -> None:
+    """Print a table for each size of request."""
+    with ExitStack() as stack:
+        servers = {}
+        for size, name in PEERS.items():
+            folder = peer_model(log, args.models or model.parent, size)
+            command = [sys.executable, "-m", "benchmarks.peers.rechub_fastapi", folder]
+            servers[name] = stack.enter_context(started(command))
+        servers |= {DICTS: server, IDS: server}
+        for size in args.sizes:
+            for top in {top if 0 < top < size else None: 0 for top in args.tops}:
+                rows = race(servers, bodies(log, size, top), args.seconds, latency=args.latency)
+                harness.print_table(f"{size:,} candidates, top {top or 'all'}", rows)
+                for hour in (model / "decisions").glob("*/"):
+                    shutil.rmtree(hour)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that size the models' log and each measurement, and say what is kept where."""
+    parser.add_argument("--rows", type=int, default=500_000, help="of the log that is fitted")
+    parser.add_argument("--seconds", type=float, default=4, help="of CPU, for each figure")
+    parser.add_argument("--models", type=Path, help="keep the fitted models here between runs")
+    parser.add_argument("--folder", type=Path, default=logs.FOLDER, help="where logs are cached")
 
 
 def main() -> None:
@@ -163,31 +197,20 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 20, 5000])
     parser.add_argument("--tops", type=int, nargs="+", default=[20, 0], help="0 returns all")
-    parser.add_argument("--seconds", type=float, default=4, help="for each figure")
+    parser.add_argument("--latency", action="store_true")
     parser.add_argument("--soak", type=int, default=100_000, help="requests")
     parser.add_argument("--examples", type=int, default=200, help="for Schemathesis")
-    parser.add_argument("--models", type=Path, help="keep the fitted models here between runs")
-    parser.add_argument("--folder", type=Path, default=logs.FOLDER, help="where logs are cached")
+    add_arguments(parser)
     args = parser.parse_args()
-    log = logs.generate(500_000, folder=args.folder)
+    log = logs.generate(args.rows, items=10_000, folder=args.folder)
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        ours, theirs = trained(log, args.models or scratch)
+        ours = our_model(log, args.models or scratch)
         model = Path(shutil.copytree(ours, scratch / "served"))
         with started([harness.HEDGERANK, "serve", model, "--port", "0"]) as server:
             if "speed" in args.only:
-                command = [sys.executable, "-m", "benchmarks.peers.rechub_fastapi", theirs]
-                with started(command) as peer:
-                    servers = {PEER: peer, DICTS: server, IDS: server}
-                    for size in args.sizes:
-                        for top in {top if 0 < top < size else None: 0 for top in args.tops}:
-                            rows = race(servers, bodies(log, size, top), args.seconds)
-                            for row in rows[1:] if size == 500 else ():
-                                row["Goal"] = f"{GOALS[row['Server']]}x"
-                            harness.print_table(f"{size:,} candidates, top {top or 'all'}", rows)
-                            for hour in (model / "decisions").glob("*/"):
-                                shutil.rmtree(hour)
+                compare(server, model, log, args)
             if "soak" in args.only:
                 soak(server, model, bodies(log, 50, 10)[DICTS], args.soak, reloads=20)
             lost = [

@@ -263,7 +263,7 @@ def test_what_was_returned_is_pending_in_every_worker_until_its_wait_is_over(
     def pending(client):
         one.get("/metrics")  # which sends its answers to the log
         tell(one, {"id": "none", "items": []})  # and this waits until they are there
-        tell(client, {"id": "none", "items": []})  # after which it has followed the log
+        ask(client, candidates=[])  # after which it has followed the log
         return client.scorer().pending.counts(keys_of_values(["a", "b", "c"])).tolist()
 
     for user in (1, 1, 2, None, None):

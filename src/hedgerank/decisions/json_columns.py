@@ -174,7 +174,7 @@ class JsonField:
         return series.fill_null([]) if series.dtype == pl.List else series
 
     def _spread(self, converted: pl.Series) -> pl.Series:
-        return converted.extend_constant(None, 1).gather(self.index)
+        return converted if self.dense else converted.extend_constant(None, 1).gather(self.index)
 
 
 class JsonTable:

@@ -34,6 +34,7 @@ from hedgerank.server.scoring_queue import ScoringQueue
 from hedgerank.server.watcher import Watcher
 
 _FOLLOW_SECONDS = 0.1
+_GATHER_SECONDS = 0.01  # after an outcome, so that those that come with it count at one fixed cost
 
 logger = logging.getLogger("hedgerank")
 
@@ -66,6 +67,7 @@ class Worker:
             housekeeping.Housekeeper(log, options.model, metrics, options.clock) if log else None
         )
         self._stopped, self._follow_failed = threading.Event(), False
+        self._next_follow: asyncio.TimerHandle | None = None
         self.app = Starlette(
             routes=[
                 self._route("POST", "/rank", self._rank),
@@ -95,9 +97,8 @@ class Worker:
             self._repeat("look for the parent process", self._stop_if_orphaned, 0.5)
         if self._relay:
             self._relay.start()
-        following = asyncio.create_task(self._follow_while_idle())
+        self._follow_while_idle()
         yield
-        following.cancel()
         self._stopped.set()
         self._recorder.flush_answers()
         if self._journal:
@@ -121,11 +122,19 @@ class Worker:
 
         threading.Thread(target=run, name=what, daemon=True).start()
 
-    async def _follow_while_idle(self) -> None:
-        """Otherwise the first request after a pause would pay for all that happened in it."""
-        while True:
-            self._follow(self.watcher.deployment)
-            await asyncio.sleep(_FOLLOW_SECONDS)
+    def _follow_within(self, seconds: float) -> None:
+        """Follow the log between requests too, so that the next need not pay for all its news."""
+        loop, timer = asyncio.get_running_loop(), self._next_follow
+        if not timer or timer.when() > loop.time() + seconds:
+            if timer:
+                timer.cancel()
+            self._next_follow = loop.call_later(seconds, self._follow_while_idle)
+
+    def _follow_while_idle(self) -> None:
+        self._next_follow = None
+        self._follow(self.watcher.deployment)
+        if not self._stopped.is_set():
+            self._follow_within(_FOLLOW_SECONDS)
 
     def _follow(self, deployment: Deployment) -> None:
         """Let all that any worker has acknowledged count."""
@@ -197,7 +206,7 @@ class Worker:
 
     @contextmanager
     def _logging(self, what: str) -> Iterator[None]:
-        """Refuse what cannot be logged. Following it at once makes a flood wait for its cost."""
+        """Refuse what cannot be logged, and follow what has been."""
         if not self._journal:
             raise HTTPException(409, "This server keeps no log. Start it without --no-log.")
         try:
@@ -205,7 +214,7 @@ class Worker:
         except OSError as error:
             cause = f"The {what} cannot be logged: {error.strerror or error}. Try again later."
             raise HTTPException(503, cause, {"Retry-After": "60"}) from None
-        self._follow(self.watcher.deployment)
+        self._follow_within(_GATHER_SECONDS)
 
     async def _scrape(self, _: Request) -> Response:
         self._recorder.flush_answers()

@@ -1,7 +1,7 @@
 """One version of a model with its policies: all that answers a request, replaced as a whole."""
 
 import hashlib
-import secrets
+import random
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +26,8 @@ from hedgerank.server.rank_call import RankCall
 from hedgerank.server.trials import try_out
 
 ONLY_ARM = "default"
+
+_IDS = random.Random()  # seeded by the system, and not by a program that calls `random.seed`
 
 
 class Deployment:
@@ -132,7 +134,7 @@ class Deployment:
         return RankAnswer(id=call.id, model_version=self.version, arm=call.arm, items=items)
 
     def _call(self, body: Any, time: int) -> RankCall:
-        name, user = secrets.token_hex(16) if body.id is None else body.id, body.user
+        name, user = _IDS.randbytes(16).hex() if body.id is None else body.id, body.user
         context = msgspec.to_builtins(body.context) or {}
         if user is None:
             user = context.get(self.scorer.config.log.user)

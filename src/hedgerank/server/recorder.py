@@ -28,7 +28,7 @@ from hedgerank.server.metrics import Metrics
 from hedgerank.server.rank_call import RankCall
 from hedgerank.server.recent import RecentRequests
 
-FLUSH_SECONDS = 0.02  # for so long an answer may wait to be logged
+FLUSH_SECONDS = 0.05  # for so long an answer may wait to be logged
 _MOST_CANDIDATES = 4096  # in a batch, so that logging it delays no request for long
 _PATIENCE_SECONDS, _POLL_SECONDS = 0.5, 0.002  # of feedback whose request another worker still has
 _PAYLOADS: dict[RecordKind, Callable[[list[Any]], Any]] = {
