@@ -7,7 +7,6 @@ import sys
 import time
 import tomllib
 from contextlib import ExitStack, contextmanager
-from importlib.resources import files
 from types import SimpleNamespace
 
 import httpx
@@ -25,19 +24,48 @@ from hedgerank.server.watcher import read_policy_file
 from hedgerank.simulation import SearchPage, VideoPlatform
 
 DAY_4 = 1_735_689_600 + 4 * 86_400  # in the simulators' calendar, so every wait is long over
+VIDEO_CONFIG = """
+[log]
+time = "time_ms"
+user = "user_id"
+item = "video_id"
+request = "request_id"
+position = "position"
+item_created = "created_ms"
+
+[features]
+categorical = ["source", "region", "age_band", "device", "author_id", "category"]
+numeric = ["duration_ms"]
+tags = ["tags"]
+history = ["author_id", ["user_id", "category"]]
+
+[tasks]
+click = { label = "is_click" }
+like = { label = "is_like" }
+finish = { label = "play_time_ms >= duration_ms" }
+watch = { label = "play_time_ms / 1000", kind = "amount" }
+
+[uncertainty]
+tasks = ["click"]
+
+[debias.fair]
+task = "watch"
+given = ["duration_ms"]
+
+[policy]
+value = { click = 1.0, like = 2.0, watch = 0.01 }
+steps = [
+  { do = "limit", by = "author_id", at_most = 2, top = 10 },
+  { do = "filter", signal = "fair.z", below = -1.5 },
+]
+"""
 
 
 @pytest.fixture(scope="session")
 def video():
     """A world after two thin days, and a model of them with two signals. Change neither."""
     world = VideoPlatform(users=250, items=200, candidates=30, seed=3)
-    config = tomllib.loads((files("hedgerank.simulation") / "demo.toml").read_text())
-    for key in ("path", "candidates", "users", "items"):
-        del config["log"][key]
-    config["policy"]["steps"] = [s for s in config["policy"]["steps"] if s["do"] == "limit"]
-    config["uncertainty"] = {"tasks": ["click"]}
-    config["debias"] = {"fair": {"task": "watch", "given": ["duration_ms"]}}
-    config["policy"]["steps"] += [{"do": "filter", "signal": "fair.z", "below": -1.5}]
+    config = tomllib.loads(VIDEO_CONFIG)
     log = world.log(2, rows_per_day=1000)
     model = hedgerank.fit(config, log, users=world.users(), items=world.items(), threads=1)
     return SimpleNamespace(world=world, model=model, config=config)
