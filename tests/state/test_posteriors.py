@@ -17,6 +17,7 @@ from hedgerank.state.key_set import KeySet
 from hedgerank.state.outcomes import Outcomes, Schedule
 from hedgerank.state.posterior_fields import Group, KeyField
 from hedgerank.state.posteriors import PosteriorLayout, Posteriors
+from hedgerank.state.waiting import WaitingOutcomes
 
 HOUR = 3_600_000
 FIELDS = [
@@ -136,3 +137,13 @@ def test_a_key_set_holds_its_newest_keys_and_no_others_within_its_capacity(batch
     assert set(every[KeySet(10_000, large.state()).has(every)].tolist()) == added
     assert set(batches[-1]) <= (held := set(every[small.has(every)].tolist())) <= added
     assert len(held) <= 64
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.lists(st.integers(0, 40), min_size=2, max_size=9))))
+def test_waiting_outcomes_come_once_and_in_order_as_soon_as_they_are_known(steps):
+    waiting, held, now = WaitingOutcomes(), [], 0
+    for elapsed, times in steps:
+        now, held = now + elapsed, sorted(held + times)
+        known, waiting = waiting.split(now, outcomes(times, times, times, times))
+        assert known.labels[:, 0].tolist() == [time for time in held if time <= now]
+        held = held[len(known) :]

@@ -15,8 +15,10 @@ from hedgerank.state.interactions import Interactions
 from hedgerank.state.key_set import KeySet
 from hedgerank.state.outcomes import NO_READS, Outcomes, RowKeys, Schedule
 from hedgerank.state.posteriors import Posteriors
+from hedgerank.state.waiting import WaitingOutcomes
 
 _REMEMBERED_REQUESTS = 4_000_000
+_EVER = np.iinfo(np.int64).max  # a time by which every outcome is known
 
 
 class Readings(NamedTuple):
@@ -49,18 +51,20 @@ class History:
         self.counters, self.posteriors, self.interactions = counters, posteriors, interactions
         self.clock = int(saved["clock"][0]) if "clock" in saved else 0  # the newest time, or 0
         self._nothing, self._no_excess = nothing, np.zeros(0, bool)
-        self._waiting = Outcomes(**waiting) if (waiting := saved.under("waiting")) else nothing
+        waiting = saved.under("waiting")
+        self._waiting = WaitingOutcomes(Outcomes(**waiting) if waiting else nothing)
         self._floods: FloodGuard | None = None
         self._requests: KeySet | None = None
 
     def state(self, slots: int) -> SavedArrays:
         """The arrays of every part, for a vocabulary with so many slots."""
+        waiting, _ = self._waiting.split(_EVER, self._nothing)
         arrays = SavedArrays.of(
             {
                 "counters": self.counters.state(slots),
                 "posteriors": self.posteriors.state() if self.posteriors else {},
                 "interactions": self.interactions.state() if self.interactions else {},
-                "waiting": vars(self._waiting) if self._waiting else {},
+                "waiting": vars(waiting) if waiting else {},
             }
         )
         arrays["clock"] = np.array([self.clock])
@@ -77,9 +81,8 @@ class History:
     def resize(self, size: int, evicted: Array) -> None:
         """Follow the vocabulary."""
         self.counters.resize(size, evicted)
-        if len(evicted) and self._waiting:
-            slots = self._waiting.slots
-            self._waiting = replace(self._waiting, slots=slots * ~np.isin(slots, evicted))
+        if len(evicted):
+            self._waiting = self._waiting.without_slots(evicted)
 
     def read(self, rows: RowKeys, which: Array, times: Array | int, readings: Readings) -> None:
         """Read some of the rows, as of these times. It changes nothing."""
@@ -110,12 +113,8 @@ class History:
             as_of = np.where(named, first[which], as_of)
             resumed = self._requests.has(distinct)[which] & named
             self._requests.add(distinct)
-        waiting = Outcomes.concat([self._waiting, outcomes])
-        waiting = waiting.take(np.argsort(waiting.time, kind="stable"))
-        schedule = Schedule.in_time(as_of, waiting.time)
-        known = int(schedule.released[-1])
-        self._learn(rows, schedule, waiting.take(slice(known)), readings)
-        self._waiting = waiting.take(slice(known, None))
+        known, self._waiting = self._waiting.split(as_of.max(), outcomes)
+        self.learn_between(rows, as_of, known, readings)
         return resumed
 
     def learn_between(
@@ -126,7 +125,7 @@ class History:
 
     def release(self) -> None:
         """Learn the outcomes that still wait, as of the newest time so far at the latest."""
-        waiting, self._waiting = self._waiting, self._nothing
+        waiting, self._waiting = self._waiting.split(_EVER, self._nothing)
         self.update(replace(waiting, time=waiting.time.clip(max=self.clock)))
 
     def close(self) -> None:
