@@ -4,6 +4,7 @@ Each folder in `released/` holds a model with every signal, rows to score with t
 release gave them, and the day after. Never regenerate one: add a folder for each new format.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -56,6 +57,29 @@ def test_the_first_update_of_format_1_seeds_posteriors_that_have_no_weight_yet(f
     for task in tasks:
         assert np.corrcoef(before[task], model.score(rows)[task])[0, 1] > 0.99
     assert any("a new `fit`" in line for line in model.inspect()["model"].findings)
+
+
+def test_a_new_table_alone_leaves_the_signals_of_format_1_as_they_were(first_format):
+    model = hedgerank.load(first_format / "model")
+    rows = pl.read_parquet(first_format / "next.parquet")
+    before = model.score(rows)
+    items = rows.select("item_id", *model.config.features.of_item).unique("item_id")
+    assert model.update(items=items).changed
+    model.save(first_format / "model")
+    model = hedgerank.load(first_format / "model")
+    assert_frame_equal(model.score(rows), before)
+    model.update(rows)
+    assert model.inspect()["posteriors"].tables["fields"]["keys"].sum() > 50
+
+
+def test_the_clock_of_format_1_is_not_ahead_of_its_newest_row_in_a_weekly_log(first_format):
+    (path,) = first_format.glob("model/*/manifest.json")
+    manifest = json.loads(path.read_text())
+    newest = pl.read_parquet(first_format / "learned.parquet")["time"].max()
+    manifest["config"]["log"]["period"] = "week"
+    manifest["encoder"]["today"] = newest // 86_400 + 7  # as after a log that ends on a Monday
+    path.write_text(json.dumps(manifest))
+    assert 0 < hedgerank.load(first_format / "model").scorer.newest <= 1000 * newest
 
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)

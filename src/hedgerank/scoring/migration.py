@@ -26,7 +26,7 @@ def from_format_1(manifest: dict[str, Any], arrays: SavedArrays) -> None:
     for old, new in _RENAMED.items():
         for path in [path for path in arrays if old in path]:
             arrays[path.replace(old, new)] = arrays.pop(path)
-    _encoder(manifest["encoder"], arrays)
+    _encoder(manifest["encoder"], manifest["config"]["log"]["period"], arrays)
     manifest["tables"] = _table_records(manifest.pop("attribute_digests"))
     _feed_history(manifest["config"]["tasks"], manifest["periods"], arrays)
     if uplift := manifest["config"]["uplift"]:
@@ -55,7 +55,7 @@ def _blank(table: Any) -> bool:
     return len(table) > 1 and not table.any()
 
 
-def _encoder(notes: dict[str, Any], arrays: SavedArrays) -> None:
+def _encoder(notes: dict[str, Any], period: str, arrays: SavedArrays) -> None:
     notes |= {"exact_keys": True, "posteriors": False, "catalogue": False}
     for names in notes["described"].values():
         names[:] = [CREATED if name == "@created" else name for name in names]
@@ -67,8 +67,9 @@ def _encoder(notes: dict[str, Any], arrays: SavedArrays) -> None:
     unbounded = np.tile([[-np.inf], [np.inf]], arrays[f"{counters}/moments"].shape[1])
     arrays.setdefault(f"{counters}/bounds", unbounded)
     arrays.pop(f"{counters}/largest", None)
-    # The newest row's time was not kept. The start of its day is never later than it.
-    arrays["encoder/history/clock"] = np.array([max(0, notes.get("today", 0) - 2) * _DAY])
+    # The newest row's time was not kept. In any time zone, the day before its period is earlier.
+    day = notes.get("today", 0) - (7 if period == "week" else 1) - 1
+    arrays["encoder/history/clock"] = np.array([max(0, day) * _DAY])
 
 
 def _table_records(read: dict[str, Any]) -> dict[str, Any]:

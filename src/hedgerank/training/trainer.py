@@ -26,8 +26,6 @@ from hedgerank.training.schedule import Period
 if TYPE_CHECKING:
     import torch
 
-    from hedgerank.training.network import Network
-
 _NO_CHOICES = (
     "An order of items could not be learned: no user chose an item that had an earlier event, over "
     "another that had one. Until the log has more, items come in the order of their retrieval."
@@ -63,8 +61,6 @@ class _Trainer:
             config, self.manifest["encoder"] | {"posteriors": True}, own
         )
         self.upgrading = bool(before and not before.manifest["encoder"]["posteriors"])
-        if self.upgrading and self.encoder.history.posteriors:
-            self.encoder.seed_posteriors()
         self.notes: list[str] = []
 
     def run(self) -> tuple[Snapshot, Learned]:
@@ -72,10 +68,13 @@ class _Trainer:
         with log_spool(self.config) as log, Spool[Rows]() as candidates:
             with importing(["hedgerank.training.loop", "onnx"], self.threads):
                 periods = admission.admit(self.encoder, log, candidates)
-            if self.before and not periods and not admission.tables_changed:
-                snapshot, seconds = self.before, 0.0
-            else:
+            if periods or not self.before:
                 snapshot, seconds = self._train(periods, spooled(self.config, log, candidates))
+            elif admission.tables_changed:
+                snapshot, seconds = self._with_same_network(self.before), 0.0
+            else:
+                snapshot, seconds = self.before, 0.0
+            if snapshot is not self.before:
                 admission.review(self.encoder)
         left_out = snapshot.manifest["graph"]["left_out"]
         self.notes += [f"{column} is left out: {why}" for column, why in left_out.items()]
@@ -95,6 +94,8 @@ class _Trainer:
         from hedgerank.training.network import Network
         from hedgerank.training.widening import with_new_inputs
 
+        if self.upgrading and self.encoder.history.posteriors:
+            self.encoder.seed_posteriors()
         with torch_for(self.threads, self.request.device) as device:
             network = Network(self.config, self.encoder.layout, device)
             if self.before:
@@ -119,19 +120,25 @@ class _Trainer:
             seconds = time.perf_counter() - start
             if self.config.log.of_events and network.ranker and not network.ranker.optimiser.steps:
                 self.notes.append(_NO_CHOICES)
-            return self._snapshot(network), seconds
+            graph, self.manifest["graph"] = network.export()
+            self.manifest["signals"] = {name: each.notes for name, each in network.signals.items()}
+            return self._snapshot(graph, network.state(self.encoder.vocabulary.size)), seconds
 
-    def _snapshot(self, network: Network) -> Snapshot:
-        graph, description = network.export()
+    def _with_same_network(self, before: Snapshot) -> Snapshot:
+        """With no rows to calibrate its signals on, a network must not be given new inputs."""
+        self.encoder.notes["posteriors"] = not self.upgrading
+        return self._snapshot(before.graph, self.saved.under("network"))
+
+    def _snapshot(self, graph: bytes, network: SavedArrays) -> Snapshot:
         arrays = SavedArrays.of(
             {
                 "encoder": self.encoder.state(),
-                "network": network.state(self.encoder.vocabulary.size),
+                "network": network,
                 "bookmarks": self.saved.under("bookmarks") | self.request.bookmarks(),
                 "retired": self.saved.under("retired"),
             }
         )
-        check_finite(arrays.under("network"))
+        check_finite(network)
         arrays |= (ingested := self.admission.arrays())
         manifest = self.manifest | self.admission.manifest()
         manifest |= {
@@ -139,8 +146,6 @@ class _Trainer:
             "updates": self.manifest["updates"] + 1,
             "config": self.config.model_dump(mode="json"),
             "encoder": self.encoder.notes,
-            "graph": description,
-            "signals": {name: signal.notes for name, signal in network.signals.items()},
         }
         text = json.dumps(manifest)
         digest = hashlib.sha256(text.encode() + graph)
