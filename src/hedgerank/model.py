@@ -17,11 +17,11 @@ from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.core.parallel import thread_count
 from hedgerank.core.results import Report
 from hedgerank.core.schema import Settings
-from hedgerank.features.reading import chunks_of, open_events, open_rows
+from hedgerank.features.observed import observed_rows
+from hedgerank.features.reading import open_rows
 from hedgerank.features.values import parse_time
 from hedgerank.io.frames import is_frame, like, to_polars
-from hedgerank.io.jsonlines import frame_of_records
-from hedgerank.io.sources import Source, listed
+from hedgerank.io.sources import Source
 from hedgerank.io.writing import write_table
 from hedgerank.policy.policy import Policy
 from hedgerank.scoring.batch import rank_sources, score_sources
@@ -185,7 +185,8 @@ class Model:
     ) -> Learned:
         """Learn on from more of the log. If it fails or is refused, the model is as it was.
 
-        Rows that were learned before are skipped, so it is safe to give the whole log again.
+        Rows that were learned before are skipped, so it is safe to give the whole log again. What
+        `observe` was given is forgotten: it goes on counting only if it is in the log.
 
         Args:
             log: Files, frames or the server's log.
@@ -242,12 +243,7 @@ class Model:
         Example:
             >>> model.observe([{"user_id": 7, "video_id": 12, "is_click": 1}])
         """
-        if all(isinstance(row, Mapping) for row in listed(rows)):
-            if not (rows := listed(rows)):
-                return
-            rows = frame_of_records(rows)
-        chunks = chunks_of(open_events(self.config, rows), lambda _: None, "Reading")
-        for events in [self.scorer.encoder.parser.events(chunk) for _, chunk in chunks]:
+        for events in observed_rows(self.scorer.encoder.parser, rows):
             self.scorer.observe(events)
 
     def save(self, folder: Place) -> None:

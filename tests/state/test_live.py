@@ -1,5 +1,6 @@
 """A live model: what its state knows and when, through `fit`, `observe` and a replay."""
 
+import runpy
 from datetime import UTC, datetime
 
 import numpy as np
@@ -20,7 +21,14 @@ ITEMS = list(range(40))
 
 @pytest.fixture(scope="module")
 def fitted(configure, past):
-    return hedgerank.fit(configure(live=LIVE, log={"where": "chance > 0"}), past, threads=1)
+    log, crosses = {"where": "chance > 0", "weight": "weight"}, [["tab", "author"]]
+    config = configure(live=LIVE, log=log, features={"history": crosses})
+    return hedgerank.fit(config, past.with_columns(weight=1), threads=1)
+
+
+@pytest.fixture(scope="module")
+def today(today):
+    return today.with_columns(weight=1)
 
 
 @pytest.fixture
@@ -100,6 +108,26 @@ def test_events_that_the_log_would_leave_out_do_not_count(model):
     assert clicks(model, "u3").tolist() == before.tolist()
 
 
+def test_dicts_with_different_keys_count_as_each_would_alone(model, fitted, today):
+    rows = [
+        *events("u3", 4, 1, chance=1, author="a1"),
+        *events("u3", 5, 1),
+        *events("u3", 6, 1, time=today["time"][50]),
+        {"user_id": "u3", "item_id": 7},
+        *events("u3", 8, 1, chance=0, author="a2"),
+        *events("u3", 9, 1, chance=1, author="a3", clicked=0),
+    ]
+    one_by_one = hedgerank.Model(fitted.scorer.snapshot)
+    model.observe(rows[2:3])  # so that rows with no time count as of the same one
+    one_by_one.observe(rows[2:3])
+    model.observe(rows)
+    for row in rows:
+        one_by_one.observe(row)
+    assert clicks(model, "u3").tolist() == clicks(one_by_one, "u3").tolist()
+    with pytest.raises(DataError, match="row 7"):
+        model.observe([*rows, *events("u3", 5, 1, clicked=7)])
+
+
 def test_an_unseen_item_counts_from_its_first_event(model):
     model.observe([each for user in range(10) for each in events(f"u{user}", "new", 1)])
     ranked = model.rank(["unknown", "new"], user="u50", context={"tab": 0})
@@ -116,11 +144,22 @@ def test_updating_with_observed_rows_counts_them_once(model, fitted, today, same
     assert_frame_equal(model.score(today), other.score(today))
 
 
-def test_a_flood_from_one_user_moves_an_item_no_more_than_a_few_clicks(model, fitted):
-    few = hedgerank.Model(fitted.scorer.snapshot)
+@pytest.mark.parametrize("has_time", [True, False])
+def test_a_flood_from_one_user_moves_an_item_no_more_than_a_few_clicks(
+    fitted, configure, today, has_time
+):
+    fitted = fitted if has_time else hedgerank.fit(configure(log={"time": None}), today, threads=1)
+    model, few = (hedgerank.Model(fitted.scorer.snapshot) for _ in range(2))
     few.observe(events("bot", 4, 5))
     model.observe(events("bot", 4, 5000))
     assert clicks(model, "u3").tolist() == clicks(few, "u3").tolist()
+
+
+def test_an_event_weighs_no_more_than_the_heaviest_learned_row(model, fitted):
+    usual = hedgerank.Model(fitted.scorer.snapshot)
+    usual.observe(events("bot", 4, 1, weight=1))
+    model.observe(events("bot", 4, 1, weight=1e40))
+    assert clicks(model, "u3").tolist() == clicks(usual, "u3").tolist()
 
 
 def test_an_event_from_the_future_counts_now_and_ages_nothing(model, fitted):
@@ -153,6 +192,17 @@ def test_a_malformed_event_is_named_and_none_of_its_batch_counts(model, bad, nam
 def test_live_needs_a_time(configure, past):
     with pytest.raises(ConfigError, match=r"\[live\].*time"):
         hedgerank.fit(configure(log={"time": None}, live={}), past)
+    with pytest.raises(DataError, match=r"same time, so \[live\]"):
+        hedgerank.fit(configure(live={}), past.with_columns(pl.col("time").min()))
+
+
+def test_an_export_gives_the_scores_of_the_saved_state(model, today, tmp_path):
+    rows = today.head(6).select("user_id", "item_id", "tab", "author")
+    rows = pl.concat([rows, rows.with_columns(tab=None, author=None)], how="vertical_relaxed")
+    model.export(tmp_path)
+    exported = runpy.run_path(tmp_path / "score.py")["Model"](tmp_path).score(rows.to_dicts())
+    for task in model.config.tasks:
+        assert exported[task] == pytest.approx(model.score(rows)[task].to_numpy(), rel=1e-4)
 
 
 def test_training_finds_the_cross_that_matters_and_drops_the_one_that_does_not():

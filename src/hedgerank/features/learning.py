@@ -105,8 +105,8 @@ class LearningEncoder(Encoder):
 
     def _admit_rows(self, rows: LoggedRows) -> tuple[Array, RowKeys, Array, Array]:
         """The numbers, keys and tags' slots of complete rows, and the slots that were evicted."""
-        if rows.weight is not None and not self.notes.get("mean_weight"):
-            self.notes["mean_weight"] = float(rows.weight.mean())
+        if rows.weight is not None:
+            self._note_weights(rows.weight)
         self.scaler.fit(self._numeric(rows, len(rows)))
         numbers = self._own_numbers(rows, len(rows))
         keys = self._row_keys(rows, numbers, self._admit)
@@ -115,6 +115,12 @@ class LearningEncoder(Encoder):
         for part in (self.history, self.calendar):
             part.resize(self.vocabulary.size, evicted)
         return numbers, keys, tag_slots, evicted
+
+    def _note_weights(self, weights: Array) -> None:
+        """The mean of the first weights stays the unit of all."""
+        notes = self.notes
+        notes["mean_weight"] = notes.get("mean_weight") or float(weights.mean())
+        notes["heaviest_weight"] = float(weights.max(initial=notes.get("heaviest_weight", 0)))
 
     def _admit(self, keys: Keys) -> Array:
         slots = self._slots(keys)

@@ -36,7 +36,8 @@ class Overlay(Encoder):
         as of the newest time so far.
         """
         history = self.history
-        times = np.full(len(rows), history.clock) if rows.time is None else rows.time
+        newest = max(history.clock, 1)  # never 0, which would pass the limit on floods
+        times = np.full(len(rows), newest) if rows.time is None else rows.time
         sound = times <= max(1000 * time.time(), self._saved.history.clock) + _DAY
         history.clock = int(times.max(initial=history.clock, where=sound))
         keys = self._row_keys(rows, self._own_numbers(rows, len(rows)), self._admit)
@@ -69,7 +70,13 @@ class Overlay(Encoder):
         self.retriever.traffic.add(self.retriever.events(rows, outcomes.time, done, happened))
 
     def _events(self, rows: LoggedRows, keys: RowKeys, known_at: Array) -> Outcomes:
-        """A row with no label was shown and is pending: it is no view until its outcome comes."""
+        """A row with no label was shown and is pending: it is no view until its outcome comes.
+
+        No event weighs more than a learned row has, or else one could do the work of a flood.
+        """
+        if heaviest := self.notes.get("heaviest_weight") or self.notes.get("mean_weight"):
+            weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+            rows = replace(rows, weight=np.minimum(weight, heaviest))
         outcomes = self._outcomes(rows, keys, known_at)
         if self.config.log.of_events:
             return outcomes

@@ -161,13 +161,14 @@ class Parser:
             if column.target in ("labels", "weight", "shown")
             and all(map(chunk.has, columns_read(chunk.source, column)))
         }
-        weight, shown = given.get(("weight", "")), given.get(("shown", ""), np.ones(size))
+        weight, shown = (given.get((target, ""), np.ones(size)) for target in ("weight", "shown"))
+        tasks = [column.name for column in self.outcomes if column.target == "labels"]
         return LoggedRows(
             features=features,
             time=self.times(chunk) if log.time and chunk.has(log.time) else None,
             impression=shown != 0,
-            labels={name: values for (target, name), values in given.items() if target == "labels"},
-            weight=None if weight is None else np.nan_to_num(weight, nan=1),
+            labels={task: given.get(("labels", task), np.full(size, np.nan)) for task in tasks},
+            weight=np.nan_to_num(weight, nan=1) if log.weight else None,
             item_ids=self._item_ids(chunk),
         )
 

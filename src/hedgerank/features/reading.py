@@ -14,7 +14,6 @@ from hedgerank.core.progress import progress
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.features.parsing import Parser
 from hedgerank.io.chunks import Chunk
-from hedgerank.io.expressions import expression_columns
 from hedgerank.io.sources import Source, open_sources
 
 
@@ -34,15 +33,6 @@ def open_rows(config: Config, data: Any) -> list[Source]:
         except DataError:
             pass
     return open_sources(data, options)
-
-
-def open_events(config: Config, data: Any) -> list[Source]:
-    """Rows to observe. The log's `where` applies to those that have its columns."""
-    sources, where = open_rows(config, data), config.log.where
-    for source in sources:
-        if where and all(map(source.has, expression_columns(where))):
-            source.options = replace(source.options, where=where)
-    return sources
 
 
 def chunks_of(

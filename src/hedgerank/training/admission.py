@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hedgerank.config import Config
+from hedgerank.core.errors import DataError
 from hedgerank.core.parallel import thread_count
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.core.saved import SavedArrays
@@ -62,6 +63,11 @@ class Admission:
         self._read_candidates(encoder, candidates)
         records = before.manifest["periods"] if before else []
         in_folds = not before and len(intake.times) == 1
+        if in_folds and self._config.live and not self._config.log.of_events:
+            raise DataError(
+                f"Every row of {names(request.log)} has the same time, so [live] cannot tell what "
+                "was known before what. Give each row its time of day, or remove [live]."
+            )
         periods = plan(
             self._config,
             log.sizes(),

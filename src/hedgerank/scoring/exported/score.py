@@ -142,7 +142,8 @@ class Model:
 
     def is_known(self, field: Row, row: Row) -> bool:
         """Whether a row has the values without which it has no history in a field."""
-        return all(self.key(row, [name]) for name in field["history_needs"])
+        needed = [field["columns"], *([name] for name in field["history_needs"])]
+        return all(self.key(row, columns) for columns in needed)
 
     def slots(self, field: Row, row: Row) -> list[int]:
         """A field's rows in the per-id arrays: one, or one for each known tag."""
