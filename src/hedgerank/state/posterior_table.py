@@ -41,7 +41,7 @@ class PosteriorTable:
     def is_at_cap(self) -> bool:
         """Whether it can grow no further, and is about as full as an eviction leaves it."""
         size = len(self.entries)
-        return size >= self._largest and np.count_nonzero(self.words[:, 0]) >= 0.5 * size
+        return size >= self._largest and int(np.count_nonzero(self.words[:, 0])) >= 0.5 * size
 
     def copy(self) -> Self:
         """A table that goes its own way from here."""

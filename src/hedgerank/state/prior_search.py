@@ -50,7 +50,7 @@ class PriorSearch:
         self._live = live
         self._parts = [SampledRows(**sample)] if (sample := saved.under("sample")) else []
         # The rows learned so far, and how many they were at the last search.
-        self._learned, self._searched = saved["rows"].tolist() if saved else (0, 0)
+        self._learned, self._searched = map(int, saved["rows"] if saved else (0, 0))
         self.share = 1.0  # the highest draw of a row that may still be kept
 
     def state(self) -> SavedArrays:
