@@ -66,8 +66,8 @@ def test_the_verdict_names_a_baseline_that_wins(model):
     log = visits(1, users=600).with_columns(oracle=pl.col("clicked") + pl.col("old"))
     verdict = model.evaluate(log, baseline="oracle").verdict
     assert verdict.summary == (
-        "On click, the model is better than popularity; better than the logged order; worse than "
-        '"oracle".'
+        "On click, the model is better than popularity. It is better than the logged order. It is "
+        'worse than "oracle".'
     )
     assert verdict.figures[0].label == "click, ordering AUC"
     assert {figure.outcome for figure in verdict.figures} == {"worse"}

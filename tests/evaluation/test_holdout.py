@@ -46,7 +46,7 @@ def test_the_verdict_is_that_of_evaluate_and_the_model_that_of_update(
     assert printed["baselines"]["differences"][0] == pytest.approx(
         expected["baselines"]["differences"][0]
     )
-    assert "log.parquet from 2024-01-07" in Path("page.html").read_text()
+    assert "the rows since 2024-01-07" in Path("page.html").read_text()
     own_model.update(today, threads=1)
     model = hedgerank.load("model")
     assert model.score(today)["click"].to_list() == pytest.approx(own_model.score(today)["click"])

@@ -1,5 +1,7 @@
 """The metrics against scikit-learn's."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -34,17 +36,24 @@ def in_order(rows):
     return labels, scores, weight, groups.astype(np.int32) - 1  # the first group is left out
 
 
-def test_auc_by_group_is_nan_for_groups_with_one_class(rows):
+def in_groups(rows):
+    """The rows of the groups that have several, a mask that leaves some out, and the bounds."""
     labels, scores, weight, groups = in_order(rows)
-    areas, weights = metrics.auc_by_group(labels, scores, weight, groups, 120)
-    expected = np.full(120, np.nan)
-    for group in set(groups) - {-1}:
-        if len(set(labels[own := groups == group])) == 2:
-            expected[group] = reference.roc_auc_score(
-                labels[own], scores[own], sample_weight=weight[own]
-            )
+    order, bounds, alone = metrics.by_group(np.arange(len(groups)), groups, 120)
+    assert sorted([*order, *alone]) == np.flatnonzero(groups >= 0).tolist()
+    assert len({*groups[order[bounds[:-1]]], *groups[alone]}) == len(bounds) - 1 + len(alone)
+    return labels[order], scores[order], weight[order], order % 5 > 0, bounds
+
+
+def test_auc_by_group_is_nan_for_groups_with_one_class(rows):
+    labels, scores, weight, among, bounds = in_groups(rows)
+    areas, weights = metrics.auc_by_group(labels, scores, weight, among, bounds)
+    for group, (start, end) in enumerate(pairwise(bounds)):
+        own, expected = start + np.flatnonzero(among[start:end]), np.nan
+        if len(set(labels[own])) == 2:
+            expected = reference.roc_auc_score(labels[own], scores[own], sample_weight=weight[own])
+        assert areas[group] == pytest.approx(expected, nan_ok=True)
         assert weights[group] == weight[own].sum()
-    assert areas == pytest.approx(expected, nan_ok=True)
 
 
 def test_each_row_is_set_against_every_row_of_the_other_class(rows):
@@ -56,14 +65,17 @@ def test_each_row_is_set_against_every_row_of_the_other_class(rows):
 
 
 def test_dcg_shares_places_between_ties(rows):
-    labels, scores, weight, groups = in_order(rows)
+    labels, scores, weight, among, bounds = in_groups(rows)
     gains = labels * weight
-    found = metrics.dcg_by_group(gains, scores, groups, 120)
-    for group in set(groups) - {-1}:
-        if (own := groups == group).sum() > 1:
-            assert found[group] == pytest.approx(
-                reference.dcg_score([gains[own]], [scores[own]], k=10)
-            )
+    found, sizes = metrics.dcg_by_group(gains, scores, among, bounds)
+    for group, (start, end) in enumerate(pairwise(bounds)):
+        own, expected = (
+            start + np.flatnonzero(among[start:end]),
+            gains[start:end] @ among[start:end],
+        )
+        if len(own) > 1:
+            expected = reference.dcg_score([gains[own]], [scores[own]], k=10)
+        assert (found[group], sizes[group]) == pytest.approx((expected, len(own)))
 
 
 def test_calibration_is_by_decile():

@@ -1,7 +1,7 @@
 """Metrics of predictions against labels, with row weights. An undefined one is NaN.
 
-The metrics of order take rows that are already sorted by `rising`, so that one sort serves all of
-them, on any subset of the rows. Groups are numbered from 0, and -1 leaves a row out.
+The metrics of order take rows that are already sorted by `rising`, and then arranged `by_group`, so
+that one sort serves all of them, on any subset of the rows.
 """
 
 import numpy as np
@@ -53,17 +53,58 @@ def auc(labels: Array, scores: Array, weight: Array | None = None) -> float:
     """The chance that a positive row outscores a negative one; a tie counts half. In any order."""
     order = rising(scores)
     weight = np.ones(len(labels)) if weight is None else weight[order]
-    areas, _ = auc_by_group(labels[order], scores[order], weight, np.zeros(len(order), np.int32), 1)
-    return float(areas[0])
+    return sorted_auc(labels[order], scores[order], weight)
+
+
+def sorted_auc(labels: Array, scores: Array, weight: Array) -> float:
+    """The `auc` of rows that are sorted by their scores."""
+    bounds, everyone = np.array([0, len(labels)]), np.ones(len(labels), bool)
+    return float(auc_by_group(labels, scores, weight, everyone, bounds)[0][0])
+
+
+@compiled
+def by_group(rows: Array, groups: Array, size: int) -> tuple[Array, Array, Array]:
+    """Bring together the rows of each group that has several, and keep their order within it.
+
+    Args:
+        rows: Indices, in some order.
+        groups: By index, each row's group from 0, or -1 for none.
+        size: How many groups there are.
+
+    Returns:
+        Those rows; where each of their groups begins, and the last one ends; and the rows that are
+        alone in their group.
+    """
+    of_rows, places = np.empty(len(rows), np.int32), np.zeros(size + 1, np.int32)
+    for index in range(len(rows)):
+        of_rows[index] = groups[rows[index]]
+    for group in of_rows:
+        places[group] += 1  # the last entry counts the rows with no group
+    alone = np.empty((places[:size] == 1).sum(), np.int32)
+    bounds, count = np.zeros((places[:size] > 1).sum() + 1, np.int64), 0
+    for group in range(size):
+        if places[group] > 1:
+            bounds[count + 1] = bounds[count] + places[group]
+            places[group] = bounds[count]
+            count += 1
+        else:
+            places[group] = -1
+    arranged, count = np.empty(bounds[-1], np.int32), 0
+    for index, group in enumerate(of_rows):
+        if group >= 0 and places[group] >= 0:
+            arranged[places[group]] = rows[index]
+            places[group] += 1
+        elif group >= 0:
+            alone[count] = rows[index]
+            count += 1
+    return arranged, bounds, alone
 
 
 def auc_by_group(
-    labels: Array, scores: Array, weight: Array, groups: Array, size: int
+    labels: Array, scores: Array, weight: Array, among: Array, bounds: Array
 ) -> tuple[Array, Array]:
-    """The AUC of each of `size` groups, NaN if it has one class only, and its rows' weight."""
-    wins, positives, negatives = _wins(*_floats(labels, scores, weight), groups, size).T[:3]
-    pairs = positives * negatives
-    return np.divide(wins, pairs, np.full(size, np.nan), where=pairs > 0), positives + negatives
+    """Of the rows in a mask: each group's AUC, NaN if it has one class only, and its weight."""
+    return _aucs(*_floats(labels, scores, weight), among, bounds)
 
 
 def auc_by_row(labels: Array, scores: Array, weight: Array) -> Array:
@@ -74,13 +115,15 @@ def auc_by_row(labels: Array, scores: Array, weight: Array) -> Array:
     return _components(*_floats(labels, scores, weight))
 
 
-def dcg_by_group(gains: Array, scores: Array, groups: Array, size: int, top: int = 10) -> Array:
-    """The discounted cumulative gain at `top` of each of `size` groups.
+def dcg_by_group(
+    gains: Array, scores: Array, among: Array, bounds: Array, top: int = 10
+) -> tuple[Array, Array]:
+    """Of the rows in a mask: each group's discounted cumulative gain at `top`, and its size.
 
     Tied scores share their places, so the order among them does not matter.
     """
     discounts = np.append(0, np.cumsum(1 / np.log2(np.arange(top) + 2)))
-    return _dcg(*_floats(gains, scores), groups, size, discounts)
+    return _dcgs(*_floats(gains, scores), among, bounds, discounts)
 
 
 def calibration(labels: Array, predictions: Array, weight: Array, bins: int = 10) -> Array:
@@ -113,26 +156,23 @@ def _floats(*columns: Array) -> tuple[Array, ...]:
 
 
 @compiled
-def _wins(labels: Array, scores: Array, weight: Array, groups: Array, size: int) -> Array:
-    """For each group: the weight of its rightly ordered pairs, its positives and its negatives."""
-    wins, positives, negatives, last_score, tied_positives, tied_negatives = 0, 1, 2, 3, 4, 5
-    sums = np.zeros((size, 6))
-    for row in range(len(scores)):
-        group, own = groups[row], weight[row]
-        if group < 0:
-            continue
-        if scores[row] != sums[group, last_score]:
-            sums[group, last_score] = scores[row]
-            sums[group, tied_positives] = sums[group, tied_negatives] = 0
-        if labels[row]:
-            sums[group, wins] += own * (sums[group, negatives] - sums[group, tied_negatives] / 2)
-            sums[group, positives] += own
-            sums[group, tied_positives] += own
-        else:
-            sums[group, wins] += own * sums[group, tied_positives] / 2
-            sums[group, negatives] += own
-            sums[group, tied_negatives] += own
-    return sums
+def _aucs(
+    labels: Array, scores: Array, weight: Array, among: Array, bounds: Array
+) -> tuple[Array, Array]:
+    areas, totals = np.empty(len(bounds) - 1), np.empty(len(bounds) - 1)
+    for group in range(len(areas)):
+        wins = positives = negatives = tied_positives = tied_negatives = 0.0
+        for row in range(bounds[group], bounds[group + 1]):
+            if scores[row] != scores[row - 1]:
+                tied_positives = tied_negatives = 0.0
+            positive = weight[row] * among[row] * labels[row]
+            negative = weight[row] * among[row] - positive
+            wins += positive * (negatives - tied_negatives / 2) + negative * tied_positives / 2
+            positives, tied_positives = positives + positive, tied_positives + positive
+            negatives, tied_negatives = negatives + negative, tied_negatives + negative
+        areas[group] = wins / (positives * negatives) if positives * negatives > 0 else np.nan
+        totals[group] = positives + negatives
+    return areas, totals
 
 
 @compiled
@@ -157,27 +197,20 @@ def _components(labels: Array, scores: Array, weight: Array) -> Array:
 
 
 @compiled
-def _dcg(gains: Array, scores: Array, groups: Array, size: int, discounts: Array) -> Array:
+def _dcgs(
+    gains: Array, scores: Array, among: Array, bounds: Array, discounts: Array
+) -> tuple[Array, Array]:
     """`discounts[n]` is the sum of the first n places' discounts."""
-    total, above, tied, tied_gain, last_score = 0, 1, 2, 3, 4
-    sums, top = np.zeros((size, 5)), len(discounts) - 1
-
-    def settle_ties(group: int) -> None:
-        start, end = int(sums[group, above]), int(sums[group, above] + sums[group, tied])
-        if end > start and start < top:
-            shared = (discounts[min(end, top)] - discounts[start]) / (end - start)
-            sums[group, total] += sums[group, tied_gain] * shared
-        sums[group, above], sums[group, tied], sums[group, tied_gain] = end, 0, 0
-
-    for row in range(len(scores) - 1, -1, -1):
-        group = groups[row]
-        if group < 0:
-            continue
-        if scores[row] != sums[group, last_score]:
-            settle_ties(group)
-            sums[group, last_score] = scores[row]
-        sums[group, tied] += 1
-        sums[group, tied_gain] += gains[row]
-    for group in range(size):
-        settle_ties(group)
-    return sums[:, total].copy()
+    totals, sizes = np.zeros(len(bounds) - 1), np.zeros(len(bounds) - 1, np.int64)
+    top = len(discounts) - 1
+    for group in range(len(totals)):
+        above, tied, tied_gain = 0, 0, 0.0
+        for row in range(bounds[group + 1] - 1, bounds[group] - 1, -1):
+            tied, tied_gain = tied + among[row], tied_gain + gains[row] * among[row]
+            if row == bounds[group] or scores[row] != scores[row - 1]:
+                if tied and above < top:
+                    shared = (discounts[min(above + tied, top)] - discounts[above]) / tied
+                    totals[group] += tied_gain * shared
+                above, tied, tied_gain = above + tied, 0, 0.0
+        sizes[group] = above
+    return totals, sizes

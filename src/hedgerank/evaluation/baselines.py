@@ -13,10 +13,9 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
 from hedgerank.evaluation.intervals import Estimate, clustered_interval
-from hedgerank.evaluation.ordering import METRICS, Measured, TaskOrdering
+from hedgerank.evaluation.ordering import FEWEST_UNITS, METRICS, Measured, TaskOrdering
 
 POPULARITY, LOGGED_ORDER, FROZEN = "popularity", "the logged order", "its frozen state"
-FEWEST_UNITS = 20  # with fewer, an interval would be too narrow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +71,7 @@ def contrasts(
     """The model against each baseline that the log allows, on each metric that is defined."""
     if not (baselines := dict(_baselines(log, task, named))):
         return []
-    ours = ordering.of_model() | ordering.auc(ordering.ranking)
+    ours = ordering.of_model() | ordering.auc(ordering.ranked)
     theirs = {name: ordering.of_scores(scores) for name, scores in baselines.items()}
     return [
         Contrast(

@@ -17,7 +17,6 @@ from hedgerank.evaluation.baselines import (
 from hedgerank.evaluation.held_out import score_held_out
 from hedgerank.evaluation.ordering import LogGroups, TaskOrdering
 from hedgerank.evaluation.overview import learning
-from hedgerank.evaluation.policies.compare import compare_policies
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.recommendations import recommendation_report
 from hedgerank.evaluation.tasks import TaskMetrics
@@ -40,8 +39,11 @@ def evaluate(
     """
     baselines = baseline_names(baselines)
     # For a model of events, `top` alone is the length of a page, and asks for no comparison.
-    is_compared = replace(plan, top=None) if scorer.config.log.of_events else plan
-    policies = compare_policies(scorer, data, plan, threads) if is_compared else {}
+    policies = {}
+    if replace(plan, top=None) if scorer.config.log.of_events else plan:
+        from hedgerank.evaluation.policies.compare import compare_policies  # slow to load
+
+        policies = compare_policies(scorer, data, plan, threads)
     log = OpenedLogs(scorer.config, data, saved=scorer.snapshot.arrays).log
     return report_on(scorer, log, names(log), baselines, threads, policies=policies, top=plan.top)
 

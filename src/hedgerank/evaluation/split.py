@@ -103,9 +103,9 @@ class LogSplit:
     def name(self) -> str:
         """What to call the rows that are held out, once the log has been read."""
         if not self._log.time:
-            return f"a random {self._size.share:.0%} of {names(self._sources)}"
+            return f"a random {self._size.share:.0%} of the log"
         start = datetime.fromtimestamp(self._cut / 1000, ZoneInfo(self._log.timezone))
-        return f"{names(self._sources)} from {start:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+        return f"the rows since {start:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
     def logged(self, source: RowSource, parser: Parser, *, held_out: bool) -> Iterator[LoggedRows]:
         """One side of one of the log's sources. The first call reads them all."""

@@ -10,7 +10,7 @@ from hedgerank.core.arrays import Array
 from hedgerank.core.results import Chart, Section
 from hedgerank.evaluation.held_out import HeldOut
 from hedgerank.evaluation.intervals import clustered_interval, ratio_of_sums
-from hedgerank.evaluation.ordering import METRICS, LogGroups, TaskOrdering
+from hedgerank.evaluation.ordering import FEWEST_UNITS, METRICS, LogGroups, TaskOrdering
 
 _NOTES = {
     "ordering_auc": "no user has both classes within half an hour",
@@ -42,17 +42,18 @@ class TaskMetrics:
 
     def add(self, task: str, ordering: TaskOrdering) -> None:
         """Measure a task that has labels."""
-        overall, known = self._measure(task, ordering, None), self._log.labelled(task)
+        overall, known = self._measure(ordering, None), self._log.labelled(task)
         for title, among in self._slices.items():
             size = overall["rows"] if among is None else np.count_nonzero(among & known)
             if size:
-                row = overall if size == overall["rows"] else self._measure(task, ordering, among)
+                row = overall if size == overall["rows"] else self._measure(ordering, among)
                 self._rows.append({"task": task, "slice": title} | row)
-        rows = ordering.sorted_by(self._log.columns[task])
+        rows = ordering.predicted.rows
         for weight, prediction, label in metrics.calibration(rows.label, rows.score, rows.weight):
             point = {"weight": weight, "prediction": prediction, "label": label}
             self._curves.append({"task": task} | point)
-        self._findings.append(_finding(task, overall))
+        few = {name for name, each in ordering.of_model().items() if each.units < FEWEST_UNITS}
+        self._findings.append(_finding(task, {k: v for k, v in overall.items() if k not in few}))
         self._check_level(task, known)
 
     def section(self) -> Section:
@@ -87,29 +88,35 @@ class TaskMetrics:
             details=frozenset({"calibration"}),
         )
 
-    def _measure(self, task: str, ordering: TaskOrdering, among: Array | None) -> dict[str, Any]:
-        rows = ordering.sorted_by(self._log.columns[task], among)
+    def _measure(self, ordering: TaskOrdering, among: Array | None) -> dict[str, Any]:
+        rows = ordering.predicted.rows
+        rows = rows if among is None else rows.take(among.take(rows.row))
         labels, predictions, weight = rows.label, rows.score, rows.weight
         within = ordering.of_model(among)
         row: dict[str, Any] = {"rows": len(rows)} | {n: each.value for n, each in within.items()}
         if "ndcg" in within:
             row["lists_skipped"] = within["ndcg"].skipped
         if ordering.binary:
-            together = np.zeros(len(rows), np.int32)
-            row["auc"] = metrics.auc_by_group(labels, predictions, weight, together, 1)[0].item()
+            row["auc"] = metrics.sorted_auc(labels, predictions, weight)
             row["log_loss"] = metrics.log_loss(labels, predictions, weight)
             if self._groups.users:
-                by_user = ordering.auc_within(rows, self._groups.users)
+                by_user = ordering.auc_within(ordering.predicted, self._groups.users, among)
                 row |= {"user_auc": by_user.value, "users_skipped": by_user.skipped}
         else:
             row["mae"] = metrics.mean(np.abs(labels - predictions), weight)
             row["rmse"] = metrics.mean((labels - predictions) ** 2, weight) ** 0.5
         totals, predicted, labelled = metrics.calibration(labels, predictions, weight).T
+        notes = [why for key, why in _NOTES.items() if np.isnan(row.get(key, 0))]
+        notes += [
+            f"{METRICS[name]} rests on under {FEWEST_UNITS} users"
+            for name, each in within.items()
+            if 0 < each.units < FEWEST_UNITS
+        ]
         return row | {
             "mean_label": metrics.mean(labelled, totals),
             "mean_prediction": metrics.mean(predicted, totals),
             "calibration_error": metrics.mean(np.abs(predicted - labelled), totals),
-            "note": "; ".join(why for key, why in _NOTES.items() if np.isnan(row.get(key, 0))),
+            "note": "; ".join(notes),
         }
 
     def _check_level(self, task: str, known: Array) -> None:

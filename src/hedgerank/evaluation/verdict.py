@@ -67,4 +67,4 @@ def _summary(contrasts: Sequence[Contrast]) -> str:
         rest = "".join(f", but {_RELATIONS[outcome][0]} in {names}" for outcome, names in others)
         clause = f"{' '.join(_RELATIONS[first])} {baseline}"
         clauses.append(f"{clause} in {metrics}{rest}" if others else clause)
-    return f"On {contrasts[0].task}, the model is {'; '.join(clauses)}."
+    return f"On {contrasts[0].task}, the model is {'. It is '.join(clauses)}."

@@ -152,7 +152,11 @@ def _plot(
     if chart.kind == "bar":
         (axes.barh if sideways else axes.bar)(at, y, width * 0.9, color=trace.colour)
     elif chart.kind == "points":
-        axes.plot(*((y, at) if sideways else (at, y)), linestyle="", markersize=5, **look)
+        # A point whose interval is unknown is hollow, so that it is not taken to be exact.
+        vague = np.isnan(_finite(rows[chart.band[0]])) if chart.band else np.zeros(len(y), bool)
+        for which, face in ((~vague, trace.colour), (vague, "white")):
+            points = (y[which], at[which]) if sideways else (at[which], y[which])
+            axes.plot(*points, linestyle="", markersize=5, markerfacecolor=face, **look)
     else:
         every = math.ceil(len(y) / 8) if len(y) > MOST_MARKERS else 1
         line = (0, trace.dashes) if trace.dashes else "-"

@@ -165,7 +165,7 @@ def _curve_section(objective: Objective, walked: Walk) -> Section:
         finding += f" The log vouches for the guardrails of the first {walked.passed}."
     return Section(
         title="The trade-off",
-        findings=[finding],
+        findings=[finding, "`--report` draws the curve, and `--json` lists each policy."],
         tables={"curve": pl.DataFrame(rows)},
         charts=[trade_off, goals] if objective.guardrails else [goals],
         details=frozenset({"curve"}),
