@@ -182,3 +182,11 @@ def test_scoring_by_lookup_agrees_with_the_posterior_in_full():
     ratio = np.sqrt(variance.numpy() / np.vecdot(terms @ known.covariances[0], terms))
     assert np.quantile(np.abs(ratio[complete] - 1), 0.9) < 0.1
     assert ratio[~complete].mean() > 1
+
+
+@pytest.mark.parametrize("kind", ["amount", "real"])
+def test_a_constant_reward_is_predicted_and_shows_no_effect(fit, log, later, kind):
+    features = {"features": {"numeric": ["x"]}}
+    scored = fit(log.with_columns(sold=3.0), features, kinds={"sold": kind}).score(later)
+    np.testing.assert_allclose(scored["uplift.if_shown"], 3, rtol=0.01)
+    assert not scored["uplift.suppress"].any()

@@ -64,7 +64,7 @@ class Factors:
     tags: list[int]
     item: int | None
     group: int | None
-    fields: int  # in the whole layout
+    fields: int  # in the whole layout, and at least 1
 
     @classmethod
     def of(cls, config: Config, layout: Layout, chosen: Selection) -> Self:
@@ -87,7 +87,7 @@ class Factors:
             tags=[field for field in chosen.fields if field >= layout.categorical],
             item=field_of.get(config.log.item or ""),
             group=field_of.get((config.uplift and config.uplift.by) or ""),
-            fields=len(layout.fields),
+            fields=max(1, len(layout.fields)),
         )
 
     @property

@@ -162,7 +162,8 @@ class Level(_Continuous):
         return Statement(residual / variance, chance * (1 - chance) / variance)
 
     def mean(self, link: Tensor) -> Tensor:
-        return link * self.spread
+        constant = self.recent[-1] if len(self.recent) and not self.spread else 0
+        return link * self.spread + float(constant)
 
 
 def _latest(known: Array, new: Array) -> Array:
