@@ -78,6 +78,16 @@ def test_a_label_changes_nothing_before_it_is_known_nor_in_its_own_request(model
     assert moved.any()
 
 
+def test_in_the_first_period_a_rate_follows_the_labels_and_not_the_views(model, today):
+    encoder = LearningEncoder(model.config, {"described": {}})
+    day = today["time"][0] // 86_400
+    encoder.open(day, (day, day))
+    batch = encoder.learn(parsed(model, today), 1)[0]
+    rates = batch.numbers[:, [n.name for n in encoder.layout.numbers].index("item.click_rate")]
+    assert abs(rates.mean()) < 0.1
+    assert np.corrcoef(rates, today["chance"])[0, 1] > 0.4
+
+
 def test_a_replay_gives_what_observing_each_outcome_when_it_is_known_gives(model, today):
     log = today.head(120).with_columns(request_id=pl.int_range(pl.len()))
     expected, scores = replayed(model, log), []

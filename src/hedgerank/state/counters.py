@@ -32,7 +32,7 @@ class Counters:
 
     A key gives 0.3 log(1 + views) and a rate for each task: the log of its smoothed mean over the
     mean of all rows, or for a real task their difference in standard deviations. All are 0 for a
-    key with no past. The mean of all rows moves only when a period closes.
+    key with no past. The mean of all rows moves only when a period closes, once one has.
 
     Args:
         kinds: Of the labelled tasks.
@@ -128,6 +128,8 @@ class Counters:
                 rows = np.flatnonzero(known & ~np.isnan(values))
                 y, w = values[rows].clip(*self._bounds[:, task]), sign * weight[rows]
                 self._open_moments[:, task] += w.sum(), w @ y, w @ (y * y)
+        if not self.moments[0].all():
+            self._settle()
 
     def close(self) -> None:
         """End a period."""
@@ -147,7 +149,9 @@ class Counters:
 
     def _settle(self) -> None:
         is_real = np.array([kind == "real" for kind in self._kinds], bool)
-        mean, spread = mean_and_spread(self.moments)
+        # In a task's first period, a live model's rows need a mean to compare their keys with too.
+        moments = np.where(self.moments[0] > 0, self.moments, self._open_moments)
+        mean, spread = mean_and_spread(moments)
         unit = np.where(is_real, spread, mean)
         per_unit = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 1e-30)
         self._scales = _Scales(is_real, mean, per_unit, self._bounds)
