@@ -1,43 +1,51 @@
 """The tutorial, followed word for word on a part of KuaiRand under the official file names."""
 
 import gzip
+import json
 import re
 import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
-import polars as pl
-import pytest
+import httpx
 
 from hedgerank.cli import main
 
-ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared" / "data" / "kuairand"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 OFFICIAL = {
     "log_0425_0502": "log_standard_4_08_to_4_21_pure",
     "log_0503_0505": "log_standard_4_22_to_5_08_pure",
 }
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs KuaiRand")
-def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
+def test_the_tutorial_can_be_followed(shared_data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for file in DATA.glob("*.csv.gz"):
+    for file in (shared_data / "kuairand").glob("*.csv.gz"):
         name = file.name.removesuffix(".csv.gz")
         Path(f"{OFFICIAL.get(name, name)}.csv").write_bytes(gzip.decompress(file.read_bytes()))
-    text = (ROOT / "docs" / "tutorial.md").read_text()
-    signals, policy = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
-    first, *others = map(shlex.split, re.findall(r"^\$ hedgerank (.*)", text, re.MULTILINE))
+    commands = re.findall(r"^\$ \w+ (.*)", TUTORIAL.read_text(), re.MULTILINE)
+    init, fit, tune, serve, (address, _, body) = map(shlex.split, commands)
 
-    main(first)
-    example = (ROOT / "examples" / "kuairand" / "hedgerank.toml").read_text()
-    Path("hedgerank.toml").write_text(f"{example}\n{signals}")
-    Path("careful.toml").write_text(policy)
-    for command in others:
+    for command in (init, fit, tune):
         main(command)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "On click, the model is better than popularity" in printed
+    assert "On click" in Path("report.html").read_text()
+    assert "Keep today's policy, and try the tuned one" in printed
+    config, tuned = (tomllib.loads(Path(n).read_text()) for n in ("hedgerank.toml", "policy.toml"))
+    assert tuned["policy"] == config["policy"] != tuned["serving"]["arms"]["tuned"]["policy"]
 
-    assert "is unchanged" in capsys.readouterr().out
-    assert "fair_watch" in Path("report.html").read_text()
-    ranked = pl.read_csv("ranked.csv", infer_schema_length=None)
-    parts = ranked.select(pl.sum_horizontal("^value.*$", "^step.*$")).to_series()
-    assert ranked["rank"].max() == 5
-    assert (parts - ranked["score"]).abs().max() < 1e-9
+    words = [sys.executable, "-m", "hedgerank", *serve, "--port", "0"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            lines = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in server.stderr)
+            url = address.replace("localhost:8000", next(filter(None, lines))[0])
+            answer = httpx.post(url, content=body, timeout=120, trust_env=False).json()
+        finally:
+            server.terminate()
+    assert answer["arm"] in ("today", "tuned")
+    assert (
+        len({entry["item"] for entry in answer["items"]} & {*json.loads(body)["candidates"]}) == 2
+    )
