@@ -277,3 +277,17 @@ def test_what_was_returned_is_pending_in_every_worker_until_its_wait_is_over(
     unlogged = site.worker(log=None)
     ask(unlogged)
     assert not unlogged.scorer().pending.counts(keys_of_values([*range(20)])).any()
+
+
+def test_no_event_weighs_more_in_an_update_than_a_learned_row_has(site, live_video):
+    config = {"log": {"item": "video_id", "weight": "w"}, "tasks": {"click": {"label": "is_click"}}}
+    log, scores = live_video.world.copy().log(1, rows_per_day=500).with_columns(w=2.0), []
+    model = hedgerank.fit(config, log, threads=1)
+    for weight in (2, 1e40):
+        shutil.rmtree(site.model)
+        hedgerank.Model(model.scorer.snapshot).save(site.model)
+        send(site.worker(), {"video_id": 5, "is_click": 1, "w": weight})
+        site.stop()
+        assert site.update().rows == 1
+        scores.append(hedgerank.load(site.model).rank([5, 6]))
+    assert scores[0] == scores[1]
