@@ -8,6 +8,8 @@ decision log; the peer gives bare scores. Both get the same bodies of 19 fields 
 and return as many items. With "ids", hedgerank gets item ids and a context, and looks the rest up;
 the peer has nothing to look up in, so its figure for full dicts is the baseline there too.
 
+It is also timed with no signals, but still with the log.
+
 The peer comes in hedgerank's size, which is like for like, and in a size that is common in papers.
 
 * CPU ms: what the server's process used for a request, with four always waiting; the median of
@@ -26,7 +28,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -40,11 +42,14 @@ OF_ITEM = ["author_id", "category", "language", "duration_s", "price", "quality"
 CONTEXT = [n for n in (*CATEGORICAL, *NUMERIC) if n not in (USER, ITEM, *OF_USER, *OF_ITEM)]
 PEERS = {"same": "FastAPI + torch-rechub, same size", "large": "FastAPI + torch-rechub, large"}
 DICTS, IDS = "hedgerank, dicts", "hedgerank, ids"
+BARE_DICTS, BARE_IDS = "hedgerank with no signals, dicts", "hedgerank with no signals, ids"
 ROUNDS = 5
 
+type Variant = Literal["signals", "live", "bare"]
 
-def fit(*, train: str, model: str, threads: int, live: bool = False) -> None:
-    """A model with all three signals. Showing a row of very low affinity does harm."""
+
+def fit(*, train: str, model: str, threads: int, variant: Variant) -> None:
+    """A model with all three signals, unless bare. Showing a row of very low affinity does harm."""
     import hedgerank
 
     log, rng = pl.read_csv(train), np.random.default_rng(0)
@@ -60,7 +65,9 @@ def fit(*, train: str, model: str, threads: int, live: bool = False) -> None:
         {"do": "suppress"},
     ]
     config["policy"] = {"value": {LABEL: 1.0}, "steps": steps}
-    config |= {"live": {}} if live else {}
+    config |= {"live": {}} if variant == "live" else {}
+    if variant == "bare":
+        config = {section: config[section] for section in ("log", "features", "tasks")}
     log = log.with_columns(shown=shown, reward=rng.random(len(log)) < chance)
     hedgerank.fit(config, log, threads=threads).save(model)
 
@@ -78,7 +85,7 @@ def bodies(log: logs.Log, size: int, top: int | None) -> dict[str, list[bytes]]:
         [message("/rank", json.dumps(each, separators=",:").encode()) for each in requests]
         for requests in (dicts, ids)
     )
-    return dict.fromkeys(PEERS.values(), dicts) | {DICTS: dicts, IDS: ids}
+    return dict.fromkeys([*PEERS.values(), DICTS, BARE_DICTS], dicts) | {IDS: ids, BARE_IDS: ids}
 
 
 def cpu_milliseconds(
@@ -146,10 +153,12 @@ def fuzz(server: Server, scratch: Path, examples: int) -> None:
     subprocess.run(command, cwd=scratch, check=True, timeout=600)
 
 
-def our_model(log: logs.Log, folder: Path, *, live: bool = False) -> Path:
+def our_model(log: logs.Log, folder: Path, variant: Variant = "signals") -> Path:
     """hedgerank's model, fitted unless the folder has it."""
-    if not (model := folder / ("live" if live else "hedgerank")).exists():
-        harness.call("benchmarks.server:fit", model=model, train=log.train, live=live, threads=1)
+    if not (model := folder / variant).exists():
+        harness.call(
+            "benchmarks.server:fit", model=model, train=log.train, variant=variant, threads=1
+        )
     return model
 
 
@@ -171,7 +180,10 @@ def compare(server: Server, model: Path, log: logs.Log, args: argparse.Namespace
             folder = peer_model(log, args.models or model.parent, size)
             command = [sys.executable, "-m", "benchmarks.peers.rechub_fastapi", folder]
             servers[name] = stack.enter_context(started(command))
-        servers |= {DICTS: server, IDS: server}
+        fitted = our_model(log, args.models or model.parent, "bare")
+        options = ["--port", "0", "--log", model.with_name("bare-log")]
+        bare = stack.enter_context(started([harness.HEDGERANK, "serve", fitted, *options]))
+        servers |= {BARE_DICTS: bare, BARE_IDS: bare, DICTS: server, IDS: server}
         for size in args.sizes:
             for top in {top if 0 < top < size else None: 0 for top in args.tops}:
                 rows = race(servers, bodies(log, size, top), args.seconds, latency=args.latency)

@@ -79,7 +79,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         commands, servers = {}, {}
         for name in (PLAIN, LIVE):
-            fitted = our_model(log, args.models or Path(scratch), live=name == LIVE)
+            fitted = our_model(
+                log, args.models or Path(scratch), "live" if name == LIVE else "signals"
+            )
             model = shutil.copytree(fitted, Path(scratch, name))
             commands[name] = [harness.HEDGERANK, "serve", model, "--port", "0"]
             servers[name] = stack.enter_context(started(commands[name]))
