@@ -87,7 +87,7 @@ class DirectRun:
                 unit = mix(chunk["user_id"].to_numpy().astype(np.uint64) + np.uint64(1))
             trial = self.encode(chunk) | {
                 "shown": chunk["is_shown"].to_numpy() == 1,
-                "chance": chunk["propensity"].to_numpy(),
+                "propensity": chunk["propensity"].to_numpy(),
                 "rewards": chunk["reward"].to_numpy().astype(np.float32)[:, None],
                 "weight": np.ones(len(chunk), np.float32),
                 "unit": unit.view(np.int64),

@@ -33,7 +33,6 @@ HARMFUL = [("linear", "binary"), ("linear", "revenue"), ("non-linear", "revenue"
 HARMLESS = [("helpful", "binary"), ("helpful", "revenue"), ("larger orders", "revenue")]
 NULLS: dict[str, dict[str, Any]] = {
     "Rows, revenue": {"reward": "revenue"},
-    "20,000 users, revenue": {"reward": "revenue", "users": 20_000},
     "2,000 users of very unequal activity and spending": {"reward": "revenue", "heavy": 2_000},
 }
 

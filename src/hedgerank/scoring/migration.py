@@ -16,6 +16,7 @@ _DAY = 86_400_000
 _RENAMED = {
     "encoder/history/": "encoder/history/counters/",
     "/@created": f"/{CREATED}",
+    "uplift.window.chance": "uplift.window.propensity",
     ".inputs.tutor.": ".inputs.auxiliary.",
 }
 

@@ -16,7 +16,7 @@ from hedgerank.evaluation.uplift.wording import ALL, group_label, rule_report
 from hedgerank.signals.uplift.assignment import Assignment
 from hedgerank.signals.uplift.curves import Qini, gain_by_group, qini, uplift_by_decile
 from hedgerank.signals.uplift.evidence import Evidence
-from hedgerank.signals.uplift.trials import group_names, testimony, trial_of
+from hedgerank.signals.uplift.trials import evidence_arguments, group_names, trial_of
 
 _TITLE = "Uplift"
 _LISTED, _OTHERS = 200, -1  # groups that get a row each, and the key of the rest
@@ -60,7 +60,7 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
     trial, columns = take(trial, complete), take(held_out.columns, complete)
     try:
         units = trial["unit"] if uplift.unit else None
-        assignment = Assignment.of(trial["shown"], trial["chance"], units)
+        assignment = Assignment.of(trial["shown"], trial["propensity"], units)
         assignment.check(both_arms=False)
     except DataError as error:
         raise DataError(f"uplift: {error}") from None
@@ -69,7 +69,9 @@ def evaluate(name: str, held_out: HeldOut) -> Section:
         return Section(title=_TITLE, findings=["No row has a reward to measure.", *findings])
 
     estimate, suppress = columns[name], columns[f"{name}.suppress"]
-    evidence = Evidence.of(**testimony(uplift, trial, estimate, columns[f"{name}.if_shown"]))
+    evidence = Evidence.of(
+        **evidence_arguments(uplift, trial, estimate, columns[f"{name}.if_shown"])
+    )
     curve, gains = qini(estimate, evidence), gain_by_group(suppress, evidence)
     gains = gains.with_columns(group=pl.lit(ALL))
     findings = [_ordering(curve), _gain(gains.row(0, named=True)), *findings]

@@ -97,7 +97,7 @@ class TrialSignal(Signal):
         numbers = batch.numbers if self._all_numbers else batch.numbers[:, self._numbers]
         trial |= {"slots": batch.slots, "tags": batch.tags, "numbers": numbers}
         trial["reserved"] = draws_by_unit(trial["unit"], _RESERVING_SALT, period.rng) < 0.5
-        usable = complete & (trial["chance"] > 0) & (trial["chance"] < 1)
+        usable = complete & (trial["propensity"] > 0) & (trial["propensity"] < 1)
         self.take_rows(trial if usable.all() else take(trial, usable), period.day or 0, period.rng)
         if batch.trial and batch.trial.group is not None:
             self._note_names(self.groups(trial), batch.trial.group)
@@ -129,7 +129,7 @@ class TrialSignal(Signal):
     def _checked(self, trial: Columns, complete: Array) -> Assignment:
         units = trial["unit"][complete] if self.uplift.unit else None
         try:
-            return Assignment.of(trial["shown"][complete], trial["chance"][complete], units)
+            return Assignment.of(trial["shown"][complete], trial["propensity"][complete], units)
         except DataError as error:
             raise DataError(f"uplift: {error}") from None
 

@@ -15,15 +15,15 @@ _EXPLAINED = 0.1  # of the variance of the arm, given its propensity
 
 
 def check_features(window: Columns, fields: dict[int, str], numbers: Sequence[str]) -> None:
-    """Refuse a feature whose values, in the rows that teach, predict the arm of the reserved rows.
+    """Refuse a feature whose values, in half of the rows, predict the arm of the reserved half.
 
     No unit is in both halves, so under randomisation no prediction can beat the propensity.
     """
     rows = take(window, slice(-_ROWS, None))
-    held, chance = rows["reserved"], rows["chance"]
-    surprise = rows["shown"] - chance
+    held, propensity = rows["reserved"], rows["propensity"]
+    surprise = rows["shown"] - propensity
     units = np.unique(units_of(rows["unit"][held]), return_inverse=True)[1]
-    actual, variance = surprise[held], (chance * (1 - chance))[held]
+    actual, variance = surprise[held], (propensity * (1 - propensity))[held]
     for name, cells in _cells(rows, fields, numbers):
         sums, sizes = (np.bincount(cells, each * ~held) for each in (surprise, 1))
         guess = (sums / (sizes + 1))[cells[held]]

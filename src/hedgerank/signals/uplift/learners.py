@@ -11,20 +11,18 @@ from torch import Tensor, nn
 from hedgerank.config.uplift import Uplift
 from hedgerank.core.arrays import Array, Columns
 from hedgerank.core.links import Kind, to_link
+from hedgerank.core.outliers import outlier_limit
 from hedgerank.features.layout import Selection
 from hedgerank.signals.uplift.tower import Goal, Recipe, Tower, TowerInputs
 
 _STEEPEST = 12.0  # on the link scale, from the mean reward: keeps every prediction finite
 _EDGE = 1e-6  # keeps a propensity from rounding to 0 or 1
-_WILDEST = 20  # times the 99th percentile of a reward's non-zero sizes
 
 
-def _tamed(rewards: Array) -> Array:
+def _winsorised(rewards: Array) -> Array:
     """Rewards to learn from: one absurd value must not set the scale for all."""
-    sizes = [np.abs(column[column != 0]) for column in rewards.T]
-    usual = [np.quantile(each, 0.99, method="lower") if len(each) else 0 for each in sizes]
-    bound = _WILDEST * np.array(usual, np.float64)
-    return rewards.clip(-bound, bound)
+    limits = np.array([outlier_limit(column) for column in rewards.T])
+    return rewards.clip(-limits, limits)
 
 
 class Learner(nn.Module):
@@ -50,7 +48,7 @@ class Learner(nn.Module):
         self, inputs: TowerInputs, trial: Columns, rng: np.random.Generator, *, effects: bool
     ) -> None:
         """Learn from nothing. Without `effects`, learn the reward alone and leave uplift at 0."""
-        rewards = _tamed(trial["rewards"])
+        rewards = _winsorised(trial["rewards"])
         links = [
             to_link(kind, mean) for kind, mean in zip(self.kinds, rewards.mean(0), strict=True)
         ]
@@ -61,12 +59,14 @@ class Learner(nn.Module):
         arrays = {
             "rewards": rewards,
             "shown": trial["shown"][:, None],
-            "chance": trial["chance"][:, None].clip(_EDGE, 1 - _EDGE),
+            "propensity": trial["propensity"][:, None].clip(_EDGE, 1 - _EDGE),
             "weight": trial["weight"][:, None],
         }
         columns = {name: torch.from_numpy(each).to(self.offset) for name, each in arrays.items()}
         # This makes each reward's loss a log-likelihood, whatever its units, for the prior to meet.
-        precision = self._stake(self._mean(torch.zeros_like(self.offset))) / self.spread**2
+        precision = (
+            self._link_derivative(self._mean(torch.zeros_like(self.offset))) / self.spread**2
+        )
         columns["weight"] = columns["weight"] * precision.nan_to_num(0, 0)
         self._fit(inputs, columns, rng, effects=effects)
 
@@ -90,7 +90,7 @@ class Learner(nn.Module):
         }
         return self._by_kind(inverses)
 
-    def _stake(self, mean: Tensor) -> Tensor:
+    def _link_derivative(self, mean: Tensor) -> Tensor:
         """What a shift of 1 on the link scale adds to the mean."""
         return self._by_kind(
             {
@@ -130,7 +130,7 @@ class Direct(Learner):
     def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         """From the towers' outputs, each reward's uplift and its mean if shown."""
         expected, withheld = self._expected(first)
-        uplift = self._stake(expected) * second
+        uplift = self._link_derivative(expected) * second
         return uplift, expected + withheld * uplift
 
     def _expected(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,22 +145,22 @@ class Direct(Learner):
         *,
         effects: bool,
     ) -> None:
-        reward, chance, weight = trial["rewards"], trial["chance"], trial["weight"]
+        reward, propensity, weight = trial["rewards"], trial["propensity"], trial["weight"]
         rows = np.arange(len(reward))
-        self.withheld.copy_(1 - chance.mean())
+        self.withheld.copy_(1 - propensity.mean())
         goal = Goal(
             mean=lambda outputs, _: torch.cat(self._expected(outputs), 1),
-            target=torch.cat([reward, 1 - chance], 1),
-            weight=torch.cat([weight, torch.ones_like(chance)], 1),
+            target=torch.cat([reward, 1 - propensity], 1),
+            weight=torch.cat([weight, torch.ones_like(propensity)], 1),
             rows=rows,
         )
         self.first.fit(inputs, goal, rng)
         if not effects:
             return
         expected = self._expected(self.first.predict(inputs))[0]
-        stake, surprise = self._stake(expected), trial["shown"] - chance
+        derivative, surprise = self._link_derivative(expected), trial["shown"] - propensity
         goal = Goal(
-            mean=lambda shift, batch: shift * stake.index_select(0, batch),
+            mean=lambda shift, batch: shift * derivative.index_select(0, batch),
             target=(reward - expected) / surprise,
             weight=weight * surprise**2,
             rows=rows,

@@ -13,7 +13,7 @@ from hedgerank.signals.uplift.baselines import average_reward
 from hedgerank.signals.uplift.certificate import certify, threshold_below
 from hedgerank.signals.uplift.conformal import Variant, coco
 from hedgerank.signals.uplift.evidence import Evidence
-from hedgerank.signals.uplift.trials import testimony, total_reward
+from hedgerank.signals.uplift.trials import evidence_arguments, total_reward
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Estimates:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ruling:
+class FittedRule:
     """For each group a `threshold`, the `reason` if it is -inf, and what else the rule knows."""
 
     groups: dict[int, dict[str, Any]]
@@ -41,7 +41,7 @@ def certified_rule(
     out_of_fold: tuple[Array, Array],
     final: Array,
     tests: int,
-) -> Ruling:
+) -> FittedRule:
     """Certify a share of each group's rows, and find the final estimates' threshold for it.
 
     Args:
@@ -54,22 +54,22 @@ def certified_rule(
             alpha / (n(n + 1)), so all those within any one window spend less than alpha.
     """
     alpha = uplift.alpha / (tests * (tests + 1))
-    said = testimony(uplift, trial, *out_of_fold)
-    verdicts = certify(out_of_fold[0], groups=groups, alpha=alpha, **said).verdicts
-    rulings = {}
+    arguments = evidence_arguments(uplift, trial, *out_of_fold)
+    verdicts = certify(out_of_fold[0], groups=groups, alpha=alpha, **arguments).verdicts
+    by_group = {}
     for group, rows in Groups.of(groups, len(groups)).members().items():
-        found = rulings[cast("int", group)] = asdict(verdicts[group])
+        found = by_group[cast("int", group)] = asdict(verdicts[group])
         if share := found["share"]:
             found["threshold"] = threshold = threshold_below(np.sort(final[rows]), share)
             found["share"] = float(np.mean(final[rows] < threshold))
-    return Ruling(groups=rulings)
+    return FittedRule(groups=by_group)
 
 
 def set_rule(
     uplift: Uplift, trial: Columns, estimates: Estimates, groups: Array, items: Array | None
-) -> Ruling:
+) -> FittedRule:
     """Under any rule, a group that lacks an arm or has no reward is never suppressed."""
-    said = testimony(uplift, trial, estimates.uplift, estimates.if_shown)
+    arguments = evidence_arguments(uplift, trial, estimates.uplift, estimates.if_shown)
     members = cast("dict[int, Array]", Groups.of(groups, len(groups)).members())
     ceilings = {}
     if uplift.rule == "zero":
@@ -87,15 +87,15 @@ def set_rule(
     else:
         found = _conformal(uplift, trial, estimates, groups, members)
 
-    evidence, rulings = Evidence.of(**said), {}
+    evidence, by_group = Evidence.of(**arguments), {}
     for group, rows in members.items():
         threshold, reason = found[group]
         if lack := evidence.lack(rows):
             threshold, reason = -math.inf, lack
         elif threshold == -math.inf:
             reason = reason or "The group has too few rows for this rule."
-        rulings[group] = {"rows": len(rows), "threshold": threshold, "reason": reason}
-    return Ruling(groups=rulings, ceilings=ceilings)
+        by_group[group] = {"rows": len(rows), "threshold": threshold, "reason": reason}
+    return FittedRule(groups=by_group, ceilings=ceilings)
 
 
 def _conformal(

@@ -15,7 +15,7 @@ from hedgerank.signals.base import Context
 from hedgerank.signals.uplift.estimator import Estimator
 from hedgerank.signals.uplift.intake import EVERYONE, MOST_GROUPS, TrialSignal
 from hedgerank.signals.uplift.leakage import check_features
-from hedgerank.signals.uplift.rules import Estimates, Ruling, certified_rule, set_rule
+from hedgerank.signals.uplift.rules import Estimates, FittedRule, certified_rule, set_rule
 from hedgerank.signals.uplift.trials import draws_by_unit
 from hedgerank.signals.window import Window
 
@@ -25,7 +25,7 @@ _KEPT: dict[str, type] = {
     **dict.fromkeys(["slots", "tags", "day"], np.int32),
     **dict.fromkeys(["numbers", "rewards", "weight"], np.float32),
     **dict.fromkeys(["shown", "reserved"], np.bool_),
-    "chance": np.float64,
+    "propensity": np.float64,
     "unit": np.int64,
 }
 
@@ -69,8 +69,8 @@ class ThresholdSignal(TrialSignal):
             return
         check_features(window, self.field_names, self.number_names)
         rule = self._cross_fit if self.uplift.rule == "certified" else self._split
-        if ruling := rule(window, rng):
-            self._store(ruling)
+        if fitted := rule(window, rng):
+            self._store(fitted)
 
     def forget(self, slots: Array) -> None:
         super().forget(slots)
@@ -97,7 +97,7 @@ class ThresholdSignal(TrialSignal):
     def _in_window(self, days: Array) -> Array:
         return days > self.notes["today"] - self.uplift.window
 
-    def _split(self, window: Columns, rng: np.random.Generator) -> Ruling | None:
+    def _split(self, window: Columns, rng: np.random.Generator) -> FittedRule | None:
         """Learn from half of the rows, and set the rule on the reserved half."""
         if not self._fit(take(window, np.flatnonzero(~window["reserved"])), rng):
             return None
@@ -108,7 +108,7 @@ class ThresholdSignal(TrialSignal):
         items = trial["slots"][:, self._fields["items"]] if "items" in self._fields else None
         return set_rule(self.uplift, trial, self._predict(trial), self.groups(trial), items)
 
-    def _cross_fit(self, window: Columns, rng: np.random.Generator) -> Ruling | None:
+    def _cross_fit(self, window: Columns, rng: np.random.Generator) -> FittedRule | None:
         """Test each fold with what the next one has learned, and then learn from all rows.
 
         No two folds learn from each other, so their sums are uncorrelated and may be pooled.
@@ -154,15 +154,15 @@ class ThresholdSignal(TrialSignal):
         uplift, if_shown, models = (each.cpu().numpy() for each in self.estimator.predict(trial))
         return Estimates(uplift=uplift, if_shown=if_shown, models=models)
 
-    def _store(self, ruling: Ruling) -> None:
-        thresholds = {group: found["threshold"] for group, found in ruling.groups.items()}
+    def _store(self, fitted: FittedRule) -> None:
+        thresholds = {group: found["threshold"] for group, found in fitted.groups.items()}
         if not self.uplift.by:
             self.limit.fill_(max(NEVER, thresholds[EVERYONE]))
         for key in self._fields:
-            for slot, limit in (thresholds if key == "groups" else ruling.ceilings).items():
+            for slot, limit in (thresholds if key == "groups" else fitted.ceilings).items():
                 if limit > NEVER and slot != UNKNOWN:
                     self.tables[key].rows[slot] = 1, limit
-        largest = sorted(ruling.groups.items(), key=lambda each: -each[1]["rows"])[:MOST_GROUPS]
+        largest = sorted(fitted.groups.items(), key=lambda each: -each[1]["rows"])[:MOST_GROUPS]
         self.notes["groups"] = [{"slot": slot} | _plain(found) for slot, found in sorted(largest)]
 
 

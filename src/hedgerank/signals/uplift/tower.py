@@ -61,7 +61,7 @@ def _look_up(embeddings: Tensor, ids: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """Make ``mean(output, rows)`` match `target`: the slope of the loss is the weighted error."""
+    """Make ``mean(output, rows)`` match `target`: the gradient is the weighted error."""
 
     mean: Callable[[Tensor, Tensor], Tensor]
     target: Tensor  # [n, outputs]
@@ -117,24 +117,27 @@ class Tower(nn.Module):
     def fit(self, inputs: TowerInputs, goal: Goal, rng: np.random.Generator) -> None:
         """Learn on, in passes, for as long as the error falls on some rows that are set aside."""
         rows = torch.from_numpy(rng.permutation(goal.rows)).to(self.device)
-        checked, taught = rows.tensor_split([len(rows) // _CHECKED])
-        size = int(np.clip(len(taught) // _STEPS, _SMALLEST_BATCH, _LARGEST_BATCH))
+        checked, training = rows.tensor_split([len(rows) // _CHECKED])
+        size = int(np.clip(len(training) // _STEPS, _SMALLEST_BATCH, _LARGEST_BATCH))
         self._silence(inputs.idle)
         embeddings = nn.Parameter(self._embeddings(inputs))
         weights = [*self.parameters(), embeddings]
-        optimiser, pull = Adam(weights, self.recipe.rate), 0.5 / self.recipe.prior**2 / len(taught)
+        optimiser, pull = (
+            Adam(weights, self.recipe.rate),
+            0.5 / self.recipe.prior**2 / len(training),
+        )
         best: list[Tensor] = []
         least = np.inf
         for _ in range(self.recipe.passes):
-            order = taught[torch.from_numpy(rng.permutation(len(taught)))]
-            batches = order.tensor_split(max(1, len(taught) // size))
+            order = training[torch.from_numpy(rng.permutation(len(training)))]
+            batches = order.tensor_split(max(1, len(training) // size))
             with optimiser.learning(horizon=np.inf):
                 for batch in batches:
                     output = self(*inputs.read(embeddings, batch))
                     error = goal.mean(output.detach(), batch) - goal.target.index_select(0, batch)
-                    slope = error * goal.weight.index_select(0, batch) / len(batch)
+                    gradient = error * goal.weight.index_select(0, batch) / len(batch)
                     squares = nn.utils.parameters_to_vector(weights).square().sum()
-                    optimiser.step((output * slope).sum() + pull * squares)
+                    optimiser.step((output * gradient).sum() + pull * squares)
             error = goal.mean(self._outputs(inputs, embeddings, checked), checked)
             error -= goal.target[checked]
             loss = float((goal.weight[checked] * error * error).sum(dtype=torch.float64))

@@ -1,9 +1,9 @@
 """The rows of a log as a randomised trial, in the one form that learning and evaluation read.
 
-shown, chance, weight   [n]
-rewards                 [n, rewards]
-unit                    [n]: the config's unit, or else the request; MISSING for a row on its own
-observed                [n], if the config names it; NaN where missing
+shown, propensity, weight   [n]
+rewards                     [n, rewards]
+unit                        [n]: the config's unit, or else the request; MISSING for a lone row
+observed                    [n], if the config names it; NaN where missing
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ def trial_of(
     rewards = np.column_stack([logged.rewards[name] for name in uplift.reward])
     trial = {
         "shown": logged.shown == 1,
-        "chance": logged.propensity,
+        "propensity": logged.propensity,
         "weight": weight,
         "unit": (np.full(len(weight), MISSING) if unit is None else unit).view(np.int64),
         "rewards": rewards.clip(-_LARGEST, _LARGEST).astype(np.float32),
@@ -60,15 +60,17 @@ def draws_by_unit(unit: Array, salt: int, rng: np.random.Generator) -> Array:
     return np.where(keys == MISSING, rng.random(len(keys)), uniform(keys, salt))
 
 
-def testimony(uplift: Uplift, trial: Columns, estimate: Array, if_shown: Array) -> dict[str, Any]:
+def evidence_arguments(
+    uplift: Uplift, trial: Columns, estimate: Array, if_shown: Array
+) -> dict[str, Any]:
     """The arguments of `Evidence.of` and `certify`, for rows with these predictions.
 
     A request's rows share its reward and may share its arm, so they count as one unit.
     """
-    expected = if_shown - (1 - trial["chance"]) * estimate
+    expected = if_shown - (1 - trial["propensity"]) * estimate
     return {
         "shown": trial["shown"],
-        "propensity": trial["chance"],
+        "propensity": trial["propensity"],
         "reward": trial["weight"] * total_reward(uplift, trial),
         "expected": trial["weight"] * expected,
         "units": units_of(trial["unit"]) if trial["unit"].any() else None,

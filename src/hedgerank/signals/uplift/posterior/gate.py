@@ -51,7 +51,10 @@ class EffectTest:
         return None
 
     def growth_to_detect(self, effect: float, alpha: float) -> float | None:
-        """How many times as many rows it takes to find an effect that is the same in every row."""
+        """How many times as many rows it takes to find an effect that is the same in every row.
+
+        Only the intercept's ratio then grows, so it must make up for all the others.
+        """
         informations = [float(test.information.sum()) for test in self._intercepts]
         if not min(informations, default=0):
             return None

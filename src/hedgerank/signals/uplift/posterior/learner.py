@@ -86,7 +86,7 @@ class PosteriorLearner(nn.Module):
         targets = [outcome.target(rewards[:, reward]) for reward, outcome in self._outcomes]
         rows = trial | {
             "rewards": rewards,
-            "targets": np.column_stack([*targets, 1 - trial["chance"]]),
+            "targets": np.column_stack([*targets, 1 - trial["propensity"]]),
             "draws": draws,
         }
         for start in range(0, count(trial), _ROWS_AT_ONCE):
@@ -172,19 +172,25 @@ class PosteriorLearner(nn.Module):
         for index, (reward, outcome) in enumerate(self._outcomes):
             known = ~np.isnan(links[:, index])
             own = slice(None) if known.all() else np.flatnonzero(known)
-            shown, chance, weight = (rows[name][own] for name in ("shown", "chance", "weight"))
+            shown, propensity, weight = (
+                rows[name][own] for name in ("shown", "propensity", "weight")
+            )
             if not len(shown):
                 continue
-            said = outcome.statement(rows["rewards"][own, reward], links[own, index], shown, chance)
+            found = outcome.scores(
+                rows["rewards"][own, reward], links[own, index], shown, propensity
+            )
             # The real scores show too little variance when the rare arm happens to lack heavy
             # units. So with units, the scores that any arm could have given are sketched too.
-            arms = [shown - chance, np.sqrt(chance * (1 - chance))][: self.sums.sketches.shape[2]]
+            arms = [shown - propensity, np.sqrt(propensity * (1 - propensity))][
+                : self.sums.sketches.shape[2]
+            ]
             self.sums.add(
                 place,
                 index,
                 terms=terms[own],
-                scores=np.array(arms) * (weight * said.residual),
-                information=weight * said.information,
+                scores=np.array(arms) * (weight * found.residual),
+                information=weight * found.information,
                 draws=rows["draws"][own],
             )
 

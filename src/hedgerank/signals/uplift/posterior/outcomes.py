@@ -19,7 +19,7 @@ _LEAST_SHORTFALL = 0.05  # of a chance from 1, so that a reward that is never 0 
 _LEAST_VARIANCE = 0.01  # of a residual, in units of the outcome's usual size
 
 
-class Statement(NamedTuple):
+class RowScores(NamedTuple):
     """What some rows say about the effect."""
 
     residual: Array
@@ -40,7 +40,7 @@ class Outcome(nn.Module):
         """What the baseline learns of new rows; NaN for those that lack the outcome."""
         raise NotImplementedError
 
-    def statement(self, reward: Array, link: Array, shown: Array, chance: Array) -> Statement:
+    def scores(self, reward: Array, link: Array, shown: Array, propensity: Array) -> RowScores:
         """Learn from rows that have the outcome, given the baseline's link for each."""
         raise NotImplementedError
 
@@ -60,11 +60,11 @@ class Occurrence(Outcome):
     def target(self, reward: Array) -> Array:
         return (reward != 0).astype(np.float64)
 
-    def statement(self, reward: Array, link: Array, shown: Array, chance: Array) -> Statement:
+    def scores(self, reward: Array, link: Array, shown: Array, propensity: Array) -> RowScores:
         expected = from_link("binary", link)
         weight = 1 / np.maximum(_LEAST_SHORTFALL, 1 - expected)
-        return Statement(
-            ((reward != 0) - expected) * weight, chance * (1 - chance) * expected * weight
+        return RowScores(
+            ((reward != 0) - expected) * weight, propensity * (1 - propensity) * expected * weight
         )
 
     def mean(self, link: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ class Size(_Continuous):
         self.recent = _latest(self.recent, reward)
         return np.log(np.where(reward > 0, self._winsorised(reward), np.nan))
 
-    def statement(self, reward: Array, link: Array, shown: Array, chance: Array) -> Statement:
+    def scores(self, reward: Array, link: Array, shown: Array, propensity: Array) -> RowScores:
         ratio = self._winsorised(reward) / np.exp(link)
         self.recent_ratios = _latest(self.recent_ratios, ratio)
         self.ratio_total += ratio.sum()
@@ -123,7 +123,7 @@ class Size(_Continuous):
         self._count(ratio)
         mean, variance = self._mean_and_variance()
         variance = max(_LEAST_VARIANCE, variance / mean**2)
-        return Statement((ratio / mean - 1) / variance, (shown - chance) ** 2 / variance)
+        return RowScores((ratio / mean - 1) / variance, (shown - propensity) ** 2 / variance)
 
     def mean(self, link: Tensor) -> Tensor:
         count = self.moments[0]
@@ -155,11 +155,11 @@ class Level(_Continuous):
             self.scale[0] = reward.std()
         return reward / (self.spread or np.nan)
 
-    def statement(self, reward: Array, link: Array, shown: Array, chance: Array) -> Statement:
+    def scores(self, reward: Array, link: Array, shown: Array, propensity: Array) -> RowScores:
         residual = self._winsorised(reward) / self.spread - link
         self._count(residual)
         variance = max(_LEAST_VARIANCE, self._mean_and_variance()[1])
-        return Statement(residual / variance, chance * (1 - chance) / variance)
+        return RowScores(residual / variance, propensity * (1 - propensity) / variance)
 
     def mean(self, link: Tensor) -> Tensor:
         constant = self.recent[-1] if len(self.recent) and not self.spread else 0

@@ -28,7 +28,7 @@ _RECENT: dict[str, type] = {
     **dict.fromkeys(["slots", "tags"], np.int32),
     **dict.fromkeys(["shown", "reserved"], np.bool_),
     "numbers": np.float32,
-    "chance": np.float64,
+    "propensity": np.float64,
     "unit": np.int64,
 }
 _MOST_BLOCKS = 32  # a longer window has several days in a block
@@ -77,10 +77,7 @@ class PosteriorSignal(TrialSignal):
             check_features(recent, self.field_names, self.number_names)
             self.learner.refresh(terms := self.learner.term_values(recent))
             if self.notes["open"] and self.uplift.gate:
-                uplift, if_shown, *_, p_harm = self.predict(recent).values()
-                one_hot = np.isin(self.learner.terms[:, 0], [TermKind.CATEGORY, TermKind.CROSS])
-                categories = terms.T[one_hot] > 0
-                self.notes["open"] = harm_is_credible(uplift, if_shown, p_harm, categories)
+                self.notes["open"] = self._harm_is_credible(recent, terms)
         self._describe(recent, test)
 
     def test_effect(self) -> EffectTest:
@@ -125,6 +122,16 @@ class PosteriorSignal(TrialSignal):
         columns = self.columns(*(torch.from_numpy(rows[n]) for n in ("slots", "numbers")), tables)
         return {name: column.numpy() for name, column in columns.items()}
 
+    def _predicted(self, rows: Columns, *parts: str) -> list[Array]:
+        """The uplift of some rows, and then the named columns."""
+        columns = self.predict(rows)
+        return [columns[self.name], *(columns[f"{self.name}.{part}"] for part in parts)]
+
+    def _harm_is_credible(self, recent: Columns, terms: Array) -> bool:
+        uplift, if_shown, p_harm = self._predicted(recent, "if_shown", "p_harm")
+        one_hot = np.isin(self.learner.terms[:, 0], [TermKind.CATEGORY, TermKind.CROSS])
+        return harm_is_credible(uplift, if_shown, p_harm, terms.T[one_hot] > 0)
+
     def _block(self, day: int) -> int:
         """Where new rows go. With no time, a block is closed when it has its share of rows."""
         if self._timed:
@@ -158,8 +165,9 @@ class PosteriorSignal(TrialSignal):
             enough_rows=enough and rows * enough,
         )
         if rows:
-            columns = self.predict(recent)
-            uplift, if_shown, threshold, suppress, _, p_harm = columns.values()
+            uplift, if_shown, threshold, suppress, p_harm = self._predicted(
+                recent, "if_shown", "threshold", "suppress", "p_harm"
+            )
             idle = threshold == np.float32(NEVER)
             self.notes["ramp_demand"] = ramp_demand(p_harm[idle])
             found.overall = finding(UNKNOWN, suppress, uplift, if_shown)
