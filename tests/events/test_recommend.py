@@ -1,5 +1,7 @@
 """`recommend`, for models of events and of impressions."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -109,17 +111,24 @@ def test_a_retired_item_stays_out_through_events_saving_and_updates(shop, visits
 
 def test_many_users_from_the_command_line(shop, command):
     shop.save("model")
-    pl.DataFrame({"session": ["s860", "nobody"], "email": ["a", "b"]}).write_csv("users.csv")
+    pl.DataFrame({"session": ["s860", "nobody"], "score": ["a", "b"]}).write_csv("users.csv")
     assert "not probabilities" in command(
         "recommend", "model", "users.csv", "--top", 3, "--out", "o.csv"
     )
     pages = pl.read_csv("o.csv")
-    assert pages.columns == ["session", "email", "item", "score", "rank"]
+    assert pages.columns == ["session", "input.score", "item", "score", "rank"]
     assert pages["rank"].to_list() == [1, 2, 3] * 2
     best = items(shop.recommend("s860", top=3)) + items(shop.recommend(top=3))
     assert pages["item"].to_list() == best
     assert command.json("retire", "model", best[0], "typo")["unknown"] == ["typo"]
     assert best[0] not in items(hedgerank.load("model").recommend("s860"))
+
+
+def test_a_frame_of_users_may_be_empty_but_must_name_them(shop):
+    users = pl.DataFrame(schema={"session": pl.String})
+    assert shop.recommend_for(users).columns == ["session", "item", "score", "rank"]
+    with pytest.raises(DataError, match="session"):
+        shop.recommend_for(pl.DataFrame({"customer": [1]}))
 
 
 @pytest.mark.parametrize(
@@ -157,3 +166,9 @@ def test_a_model_of_impressions_recommends_as_it_ranks(own_model):
     assert 77 in items(own_model.recommend("u1", context=context, top=50))
     with pytest.raises(DataError, match=r'no "tab".*of_item'):
         own_model.recommend("u1")
+
+
+def test_a_model_of_the_first_release_needs_a_new_fit():
+    model = hedgerank.load(Path(__file__).parents[1] / "store" / "released" / "format-1" / "model")
+    with pytest.raises(RefusedError, match="needs a new `fit`"):
+        model.recommend(1)

@@ -12,6 +12,7 @@ from hedgerank.core.errors import printable
 
 if TYPE_CHECKING:
     from hedgerank.core.results import Report
+    from hedgerank.model import Model
 
 
 def _is_page(_: object, path: Path | None) -> None:
@@ -49,6 +50,14 @@ def limit_threads(threads: int | None) -> None:
 def say(values: dict[str, Any], text: str, *, as_json: bool) -> None:
     """Print a command's result, for a script or for a person."""
     print(json.dumps(values) if as_json else printable(text))
+
+
+def say_written(out: Path, model: Model, *, as_json: bool) -> None:
+    """Say that a file of scores was written."""
+    text = f"Wrote {out} with model {model.version}."
+    if model.config.log.of_events:
+        text += " Its scores order each user's items, and are not probabilities of a click."
+    say({"out": str(out), "version": model.version}, text, as_json=as_json)
 
 
 def present(

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import hedgerank
-from hedgerank.cli.common import Json, Threads, limit_threads, say
+from hedgerank.cli.common import Json, Threads, limit_threads, say, say_written
 
 
 def recommend(
@@ -33,10 +33,7 @@ def recommend(
     limit_threads(threads)
     loaded = hedgerank.load(model)
     loaded.recommend_for(list(users), top=top, time=time, policy=policy, out=out, threads=threads)
-    text = f"Wrote {out} with model {loaded.version}."
-    if loaded.config.log.of_events:
-        text += " Its scores order each user's items, and are not probabilities of a click."
-    say({"out": str(out), "version": loaded.version}, text, as_json=json)
+    say_written(out, loaded, as_json=json)
 
 
 def retire(

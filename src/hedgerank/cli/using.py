@@ -15,7 +15,7 @@ from hedgerank.cli.common import (
     Workers,
     limit_threads,
     present,
-    say,
+    say_written,
 )
 from hedgerank.core.errors import ConfigError, printable
 
@@ -42,7 +42,7 @@ def score(
     limit_threads(threads)
     loaded = hedgerank.load(model)
     loaded.score(list(rows), out=out, threads=threads, ray=ray, workers=workers)
-    _written(out, loaded.version, as_json=json)
+    say_written(out, loaded, as_json=json)
 
 
 def rank(
@@ -69,7 +69,7 @@ def rank(
     limit_threads(threads)
     loaded, paths = hedgerank.load(model), [Path(each) for each in candidates]
     loaded.rank(paths, top=top, explain=explain, policy=policy, out=out, threads=threads)
-    _written(out, loaded.version, as_json=json)
+    say_written(out, loaded, as_json=json)
 
 
 def evaluate(
@@ -185,9 +185,3 @@ def inspect(model: Path, /, *, report: Page = None, json: Json = False) -> None:
         model: The model folder.
     """
     present(hedgerank.load(model).inspect(), as_json=json, page=report)
-
-
-def _written(out: Path, version: str, *, as_json: bool) -> None:
-    say(
-        {"out": str(out), "version": version}, f"Wrote {out} with model {version}.", as_json=as_json
-    )

@@ -16,16 +16,12 @@ from hedgerank.evaluation.intervals import Estimate, clustered_interval
 from hedgerank.evaluation.next_event import BASELINES, HeldOutEvents, Pages, page_metrics
 from hedgerank.evaluation.overview import learning
 from hedgerank.evaluation.unlearned import UnlearnedRows
+from hedgerank.evaluation.verdict import RELATIONS
 from hedgerank.features.reading import RowSource
 from hedgerank.scoring.recommending import TOP
 from hedgerank.scoring.scorer import Scorer
 
 _METRICS = {"ndcg": "nDCG", "recall": "recall", "mrr": "MRR"}
-_RELATIONS = {
-    "better": "better than",
-    "worse": "worse than",
-    "unclear": "not clearly different from",
-}
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,7 @@ def recommendation_report(
         best = max(others, key=lambda each: each.metrics[:, 0].mean())
         headlines = _headlines(task, top, model, best, users)
         figures += headlines[:1] if figures else headlines
-        relation = _RELATIONS[headlines[0].outcome or "unclear"]
+        relation = " ".join(RELATIONS[headlines[0].outcome or "unclear"])
         summaries.append(f"On {task}, the model is {relation} {best.name}.")
     section = Section(
         title="Recommendations",

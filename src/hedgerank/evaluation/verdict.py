@@ -7,7 +7,7 @@ from hedgerank.evaluation.baselines import FROZEN, Contrast, leading
 from hedgerank.evaluation.ordering import METRICS
 
 _MOST_FIGURES = 6
-_RELATIONS = {
+RELATIONS = {
     "better": ("better", "than"),
     "worse": ("worse", "than"),
     "unclear": ("not clearly different", "from"),
@@ -61,10 +61,10 @@ def _summary(contrasts: Sequence[Contrast]) -> str:
         own = [each for each in telling if each.baseline == baseline]
         groups = {
             outcome: " and ".join(METRICS[each.metric] for each in own if each.outcome == outcome)
-            for outcome in _RELATIONS
+            for outcome in RELATIONS
         }
         (first, metrics), *others = (each for each in groups.items() if each[1])
-        rest = "".join(f", but {_RELATIONS[outcome][0]} in {names}" for outcome, names in others)
-        clause = f"{' '.join(_RELATIONS[first])} {baseline}"
+        rest = "".join(f", but {RELATIONS[outcome][0]} in {names}" for outcome, names in others)
+        clause = f"{' '.join(RELATIONS[first])} {baseline}"
         clauses.append(f"{clause} in {metrics}{rest}" if others else clause)
     return f"On {contrasts[0].task}, the model is {'. It is '.join(clauses)}."

@@ -46,7 +46,7 @@ class EventEncoder(LearningEncoder):
 
     def pieces(self, rows: LoggedRows) -> Iterator[LoggedRows]:
         """See `LearningEncoder`."""
-        if not self.history.counters.moments.any():
+        if not self.history.counters.moments.any():  # in the model's first period
             self._check_context(rows)
         if rows.time is not None:
             rows = rows.take(np.lexsort((rows.features[str(self.config.log.user)], rows.time)))

@@ -118,7 +118,7 @@ def _grouping(config: Config, sources: Sequence[Source]) -> str | None:
     return by
 
 
-def joined(frame: pl.DataFrame, columns: Mapping[str, Array]) -> pl.DataFrame:
+def joined(frame: pl.DataFrame, columns: Mapping[str, Array | pl.Series]) -> pl.DataFrame:
     """The frame with more columns. One of its own with such a name becomes `input.NAME`."""
     names, taken = {}, {*columns, *frame.columns}
     for name in (name for name in frame.columns if name in columns):
@@ -128,8 +128,8 @@ def joined(frame: pl.DataFrame, columns: Mapping[str, Array]) -> pl.DataFrame:
     return frame.rename(names).hstack([_series(name, values) for name, values in columns.items()])
 
 
-def _series(name: str, values: Array) -> pl.Series:
-    if name == "activity":  # far faster than converting NumPy's text
+def _series(name: str, values: Array | pl.Series) -> pl.Series:
+    if name == "activity" and isinstance(values, np.ndarray):  # NumPy's text converts slowly
         return pl.Series(name, ["low", "high"]).gather((values == "high").astype(np.uint32))
     return pl.Series(name, values)
 

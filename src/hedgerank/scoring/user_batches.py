@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
+from hedgerank.core.arrays import Array
 from hedgerank.core.parallel import mapped
 from hedgerank.core.rows import Rows
 from hedgerank.features.fields import read_fields
 from hedgerank.features.reading import chunks_of
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.sources import Source
+from hedgerank.scoring.batch import joined
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.recommending import Recommender
 
@@ -57,17 +60,19 @@ def recommend_sources(
             items += [answer.items[index] for index in order.tolist()]
             scores.append(answer.ranking.score[order])
             sizes.append(len(order))
-        added = {
+        added: dict[str, Array | pl.Series] = {
             item: pl.Series(items, dtype=catalogue.dtype, strict=False),
             "score": np.concatenate([np.zeros(0), *scores]),
             "rank": np.concatenate([np.arange(1, 1 + size) for size in [0, *sizes]]),
         }
-        return users.frame[np.arange(len(sizes)).repeat(sizes)].with_columns(**added)
+        return joined(users.frame[np.arange(len(sizes)).repeat(sizes)], added)
 
     chunks = (chunk for _, chunk in chunks_of(sources, check, "Recommending"))
-    return mapped(
-        pages, (users for each in chunks for users in _read(decider, each, time)), threads
+    work = (users for chunk in chunks for users in _read(decider, chunk, time))
+    nobody = _Users(
+        pl.DataFrame(schema=dict.fromkeys(sources[0].columns, pl.String)), Rows(features={})
     )
+    return mapped(pages, chain([next(work, nobody)], work), threads)
 
 
 def _read(decider: Decider, chunk: Chunk, time: int | None) -> Iterator[_Users]:
@@ -78,6 +83,6 @@ def _read(decider: Decider, chunk: Chunk, time: int | None) -> Iterator[_Users]:
     # With no user and no context, only the items' column says how many rows there are.
     features[str(log.item)] = parser.unknown(str(log.item), len(chunk))
     rows = Rows(features=features, extra=read_fields(parser, chunk, decider.fields), time=times)
-    for start in range(0, max(1, len(chunk)), _USERS):
+    for start in range(0, len(chunk), _USERS):
         span = slice(start, start + _USERS)
         yield _Users(chunk.frame[span], rows.take(span))
