@@ -21,7 +21,7 @@ def lists_of(frame):
     """The lists that training would draw from a log, in the order of time."""
     encoder = learning_encoder(Config.read({"log": LOG}), {"described": {}}, SavedArrays())
     rows = encoder.parser.log(next(open_sources(frame)[0].chunks()))
-    encoder.retriever.list_items(rows)
+    encoder.retriever.note_ids(rows)
     encoder.open(19_723, (19_723, 19_730))
     (piece,) = encoder.pieces(rows)
     batch = encoder.learn(piece, 1)[0]

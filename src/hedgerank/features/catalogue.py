@@ -103,17 +103,34 @@ class Catalogue:
         """
         has_id = np.any([column.is_not_null().to_numpy() for column in ids], axis=0)
         rows = np.flatnonzero(has_id & (keys != MISSING))
-        keys, this_round = keys[rows], 1 + int(self._tally[_ROWS]) // _ROUND
-        self._tally[_ROWS] += len(keys)
-        is_new = (numbers := self.find(keys)) == UNKNOWN
-        numbers = self._numbers.admit(0, keys, this_round, numbers)
-        evicted = self._numbers.evicted()
-        if len(evicted):
-            self._forget(evicted)
-        if len(new := np.flatnonzero(is_new & (numbers != UNKNOWN))):
-            numbers, first = np.unique(numbers[new], return_index=True)
-            self._name(numbers, ids[rows[new[first]]])
+        numbers, firsts, evicted = self._admit(keys[rows], self.find(keys[rows]))
+        if len(numbers):
+            self._name(numbers, ids[rows[firsts]])
         return evicted
+
+    def adopt(self, keys: Keys, source: Catalogue) -> Array:
+        """Like `add`, for items whose ids another catalogue has, if this one does not."""
+        if not len(self):
+            self._tally[_AS_NUMBERS] = source._tally[_AS_NUMBERS]
+        is_named = (found := self.find(keys)) != UNKNOWN
+        is_named[~is_named] = source.find(keys[~is_named]) != UNKNOWN
+        numbers, firsts, evicted = self._admit(keys := keys[is_named], found[is_named])
+        self._ids[numbers] = source._ids[source.find(keys[firsts])]
+        self._copy_text(numbers[self._ids[numbers, 1] > 0], source._text)
+        return evicted
+
+    def _admit(self, keys: Keys, found: Array) -> tuple[Array, Array, Array]:
+        """The numbers of the new items, the first row of each, and the numbers evicted."""
+        is_new, this_round = found == UNKNOWN, 1 + int(self._tally[_ROWS]) // _ROUND
+        self._tally[_ROWS] += len(keys)
+        numbers = self._numbers.admit(0, keys, this_round, found)
+        self._ids = grown(self._ids, self.size)
+        if len(evicted := self._numbers.evicted()):  # take back the room of their ids
+            self._ids[evicted] = self._tally[_TEXT_BYTES] = 0
+            self._copy_text(np.flatnonzero(self._ids[:, 1]), self._text)
+        new = np.flatnonzero(is_new & (numbers != UNKNOWN))
+        numbers, firsts = np.unique(numbers[new], return_index=True)
+        return numbers, new[firsts], evicted
 
     def _name(self, numbers: Array, ids: pl.DataFrame) -> None:
         given = ids.to_series()
@@ -126,7 +143,6 @@ class Catalogue:
                 given.name == "text" and wholes.is_between(-_EXACT_IN_JSON, _EXACT_IN_JSON).all()
             )
             self._tally[_AS_NUMBERS] &= as_numbers and not is_text.any()
-        self._ids = grown(self._ids, self.size)
         self._ids[numbers, 0], self._ids[numbers, 1] = wholes.fill_null(0).to_numpy(), 0
         if is_text.any():
             texts = texts.filter(is_text)
@@ -139,10 +155,8 @@ class Catalogue:
         self._text[start:end], self._tally[_TEXT_BYTES] = joined, end
         self._ids[numbers] = np.column_stack([start + lengths.cumsum() - lengths, lengths])
 
-    def _forget(self, evicted: Array) -> None:
-        """Take back the room of evicted items' ids."""
-        self._ids[evicted] = 0
-        starts, lengths = self._ids[kept := np.flatnonzero(self._ids[:, 1])].T
+    def _copy_text(self, numbers: Array, text: Array) -> None:
+        """Append the ids of some items, whose places are so far those in `text`."""
+        starts, lengths = self._ids[numbers].T
         moves = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
-        joined, self._tally[_TEXT_BYTES] = self._text[moves + np.arange(len(moves))], 0
-        self._append(kept, joined, lengths)
+        self._append(numbers, text[moves + np.arange(len(moves))], lengths)

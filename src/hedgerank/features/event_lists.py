@@ -67,6 +67,7 @@ class EventEncoder(LearningEncoder):
         self.history.counters.note(outcomes)
         counts = self._retriever.counted * mean_and_spread(self.history.counters.moments_so_far)[0]
         done = task_bits(outcomes.labels)
+        self._retriever.list_noted(rows)
         events = self._retriever.events(rows, times, done, rows.impression)
         first = np.uint64(self._retriever.counted + (self.config.training.seed << 32) % (1 << 63))
         seeds = combine(outcomes.keys[:, 0], first + np.arange(len(rows), dtype=np.uint64))

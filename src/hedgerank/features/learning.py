@@ -95,6 +95,8 @@ class LearningEncoder(Encoder):
     def finish(self) -> None:
         """Learn the outcomes that were not yet known at the time of the last row."""
         self.history.release()
+        if self.retriever:
+            self.retriever.forget_noted()
 
     def seed_posteriors(self) -> None:
         """Start the posteriors of users and items from their counters."""

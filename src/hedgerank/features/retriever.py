@@ -43,6 +43,7 @@ class Retriever:
         log, cap = config.log, config.features.max_ids
         self._user, self._item = log.user, str(log.item)
         self.catalogue = Catalogue(cap, saved.under("catalogue"))
+        self._cap, self._noted = cap, Catalogue(cap, saved.under("noted"))
         self._users = Vocabulary(["user"], cap, saved.under("users"))
         self.traffic = Traffic(
             timed=bool(log.time),
@@ -54,9 +55,9 @@ class Retriever:
     def state(self) -> SavedArrays:
         """What to pass as `saved` to get this retriever again."""
         traffic = self.traffic.state(self._users.size, self.catalogue.size)
-        return SavedArrays.of(
-            {"catalogue": self.catalogue.state(), "users": self._users.state(), "traffic": traffic}
-        )
+        parts = {"catalogue": self.catalogue.state(), "users": self._users.state()}
+        noted = self._noted.state() if len(self._noted) else {}
+        return SavedArrays.of({**parts, "traffic": traffic, "noted": noted})
 
     def copy(self) -> Self:
         """A retriever that goes its own way from here."""
@@ -69,6 +70,20 @@ class Retriever:
     def counted(self) -> int:
         """How many events have moved the items' state."""
         return int(self.traffic.popularity.tally[EVENTS])
+
+    def note_ids(self, rows: LoggedRows) -> None:
+        """Keep the items' ids of rows that are being read, until `list_noted` learns them."""
+        if rows.item_ids is not None:
+            self._noted.add(rows.features[self._item], rows.item_ids)
+
+    def list_noted(self, rows: Rows) -> None:
+        """Put the items of rows that are being learned in the catalogue."""
+        evicted = self.catalogue.adopt(rows.features[self._item], self._noted)
+        self.traffic.resize_items(self.catalogue.size, evicted)
+
+    def forget_noted(self) -> None:
+        """All the rows that were read have been learned."""
+        self._noted = Catalogue(self._cap, SavedArrays())
 
     def list_items(self, rows: LoggedRows) -> None:
         """Put the items of some rows in the catalogue, if the rows have their ids."""
@@ -96,6 +111,7 @@ class Retriever:
 
     def learn_impressions(self, rows: Rows, times: Array, engaged: Array) -> None:
         """Learn a chunk of a log of impressions, whose `engaged` rows are events."""
+        self.list_noted(rows)
         events = self.events(rows, times, np.zeros(len(times), np.int64), engaged)
         is_new = self.traffic.popularity.has_not_arrived(events.items)
         wanted = max(_ALL_COUNTED - self.counted, len(times) / _ROWS_PER_COUNTED)

@@ -109,13 +109,20 @@ def _rank_related(traffic: TrafficArrays, affinity: Affinity, shortlist: Shortli
             sums[entry, WIDE] / math.sqrt(root),
         )
         for source in range(_RELATED):
-            score, place = measures[source], related.shape[1] - 1
-            if score > scores[source, place]:
-                while place and scores[source, place - 1] < score:
-                    related[source, place] = related[source, place - 1]
-                    scores[source, place] = scores[source, place - 1]
-                    place -= 1
-                related[source, place], scores[source, place] = item, score
+            if measures[source] > scores[source, -1]:
+                _insert(related[source], scores[source], item, measures[source])
+
+
+@compilable
+def _insert(items: Array, scores: Array, item: int, score: float) -> None:
+    """Put an item in its place among falling scores. The last one drops out."""
+    place, size = 0, len(scores)
+    for index in range(size):  # counting is vectorised, and so is faster than a search
+        place += scores[index] >= score
+    for index in range(size - 1 - place):
+        to = np.uint32(size - 1 - index)
+        items[to], scores[to] = items[to - np.uint32(1)], scores[to - np.uint32(1)]
+    items[place], scores[place] = item, score
 
 
 @compilable

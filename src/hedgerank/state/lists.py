@@ -42,6 +42,7 @@ class Lists:
 
     def state(self, owners: int) -> SavedArrays:
         """What to pass as `saved` to get the lists of so many owners again."""
+        self.pack()  # so that equal lists give equal arrays
         heads, pool, used = self.arrays
         return SavedArrays(heads=heads[:owners], pool=pool[:, : used[0]], used=used)
 
@@ -73,7 +74,7 @@ class Lists:
         """Move the lists into a new pool, with room to grow by half."""
         heads, old, used = self.arrays
         lengths = heads[:, LENGTH]
-        room = np.where(2 * lengths > heads[:, ROOM], heads[:, ROOM], _room_for(lengths))
+        room = _room_for(lengths)
         starts = room.cumsum() - room
         used[0] = room.sum()
         pool = np.zeros((len(old), 3 * int(used[0]) // 2 + _SPARE), np.int32)

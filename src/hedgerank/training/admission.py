@@ -110,7 +110,7 @@ class Admission:
         learnable = LearnableCheck(self._config)
         observers = self._table_intake.observers(encoder) + [learnable.add] * is_fit
         if encoder.retriever:
-            observers.append(encoder.retriever.list_items)
+            observers.append(encoder.retriever.note_ids)
         intake = Intake(encoder.parser, self._saved, request.log, spool)
         intake.read(thread_count(request.threads), observers)
         intake.drop_learned(request.redelivered)
