@@ -56,7 +56,8 @@ def recommendation_report(
     if not len(wanted := np.unique(np.concatenate(list(requests.values())))):
         raise DataError(f"{where} has no event that counts for a task.")
     pages = dict(zip(wanted.tolist(), events.replay(wanted, top), strict=True))
-    catalogue, rows, figures, summaries = len(events.scorer.retriever.catalogue), [], [], []
+    catalogue = len(events.scorer.retriever.catalogue)
+    rows, figures, summaries = [], list[Headline](), []
     for task, own in ((task, own) for task, own in requests.items() if len(own)):
         answers = [events.answers(request, task) for request in own.tolist()]
         model, *others = _methods([pages[request] for request in own.tolist()], answers, top)

@@ -95,7 +95,7 @@ def gather(
             history.pool[field, index] = pool[field, heads[user, START] + index]
     for item in recent:
         if item != UNKNOWN:
-            note_event(history, np.int64(0), item, time, done, np.int64(MOST_ITEMS))
+            note_event(history, 0, item, time, done, traffic.most_recent)
     length = history.heads[0, LENGTH]
     for index in range(length):
         affinity.own[enter(affinity, history.pool[ITEM, index])] = 1 + index
@@ -104,13 +104,13 @@ def gather(
 
 
 @compilable
-def entry_of(affinity: Affinity, item: int) -> int:
+def entry_of(affinity: Affinity, item: int | np.int32) -> int:
     """An item's entry, or 0."""
     return int(affinity.table[_place_of(affinity.table, affinity.items, item)])
 
 
 @compilable
-def enter(affinity: Affinity, item: int) -> int:
+def enter(affinity: Affinity, item: int | np.int32) -> int:
     """An item's entry, which is made if it has none."""
     place = _place_of(affinity.table, affinity.items, item)
     if not affinity.table[place]:
@@ -124,7 +124,7 @@ def enter(affinity: Affinity, item: int) -> int:
 
 
 @compilable
-def _place_of(table: Array, items: Array, item: int) -> np.uint32:
+def _place_of(table: Array, items: Array, item: int | np.int32) -> np.uint32:
     """Places are unsigned, so that indexing by them needs no check for wrapping."""
     place = np.uint32(item * 40_503 & _TABLE - 1)
     while table[place] and items[table[place]] != item:

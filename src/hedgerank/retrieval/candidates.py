@@ -46,7 +46,7 @@ def retrieve(
     retired: Keys,
 ) -> int:
     """`gather` for a user with some `recent` items, and `choose` none of the `excluded` ones."""
-    gather(traffic, affinity, user, recent, np.int64(0), np.int64(0))
+    gather(traffic, affinity, user, recent, 0, 0)
     for item in excluded:
         affinity.taken[enter(affinity, np.int32(item))] = True
     return choose(traffic, affinity, shortlist, keys, retired)

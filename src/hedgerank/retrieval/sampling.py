@@ -65,7 +65,7 @@ def sample_lists(
         seeds: For each event, the seed of its draws.
         numbers: How many numbers a row has.
     """
-    lists = SampledLists.room(np.count_nonzero(tasks), numbers)
+    lists = SampledLists.room(int(np.count_nonzero(tasks)), numbers)
     room = workspace(), Shortlist.of(CANDIDATES), np.zeros(CANDIDATES, np.int64)
     progress = np.zeros(3, np.int64)
     while not _replay(
@@ -97,7 +97,7 @@ def _replay(
             ):
                 end += 1
             if tasks[first] and events_that_day(traffic.days, user, time) < most_a_day:
-                gather(traffic, affinity, user, items[:0], np.int64(0), time)
+                gather(traffic, affinity, user, items[:0], 0, time)
                 count = choose(traffic, affinity, shortlist, seeds[:0], seeds[:0])
                 candidates, at = shortlist.items[:count], progress[_LISTS]
                 _find_answers(candidates, items[first:end], done[first:end], tasks[first], answers)
