@@ -62,6 +62,28 @@ def test_requests_that_are_scored_together_get_their_own_answers(base_model, ask
             )
 
 
+RULES = {
+    "value": {"click * COALESCE(length, 1)": 1},
+    "steps": [
+        {"do": "drop", "where": "item % 5 = 0 OR author = blocked"},
+        {"do": "pin", "where": "length > 10", "at": 2},
+        {"do": "filter", "signal": "watch", "below": 20},
+        {"do": "limit", "by": "topics", "at_most": 1, "top": 3},
+        {"do": "limit", "by": "blocked", "at_most": 3, "top": 4},
+    ],
+}
+
+
+@given(st.lists(st.tuples(REQUESTS, st.sampled_from(["a1", ["a2", "a3"]])), min_size=2, max_size=4))
+def test_requests_that_are_ranked_together_get_their_own_rankings(base_model, given):
+    decider, asked = base_model.decider(RULES), []
+    for (user, candidates, context), blocked in given:
+        request = decider.request(user, candidates, context | {"blocked": blocked})
+        asked.append((request, base_model.scorer.score(request.rows)))
+    for answer, each in zip(decider.decide_together(asked), asked, strict=True):
+        np.testing.assert_equal(vars(answer.ranking), vars(decider.decide(*each).ranking))
+
+
 def test_a_context_value_is_converted_once_though_a_candidate_overrides_it(base_model, monkeypatch):
     converted, keys_of_values = [], values.keys_of_values
 

@@ -1,6 +1,6 @@
 """A policy: the value model, then its steps in order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -9,7 +9,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from hedgerank.core.arrays import Array
+from hedgerank.core.arrays import Array, take
 from hedgerank.core.compiled import compiled
 from hedgerank.core.keys import Matching
 from hedgerank.core.links import Kind
@@ -39,6 +39,24 @@ class Ranking:
         """`order` and `rank`, cut to the first `top` places of each request."""
         wanted = slice(None) if top is None else self.rank <= top
         return self.order[wanted], self.rank[wanted]
+
+    def split(self, sizes: Sequence[int]) -> Iterator[Ranking]:
+        """The ranking of each request, if they came one after another with so many candidates."""
+        end = last_place = 0
+        for size in sizes:
+            rows = slice(end, end := end + size)
+            # A request's candidates, and so its places, come before those of any later one.
+            places = slice(last_place, last_place := int(np.count_nonzero(self.order < end)))
+            yield Ranking(
+                order=self.order[places] - rows.start,
+                rank=self.rank[places],
+                score=self.score[rows],
+                parts=take(self.parts, rows),
+                dropped=take(self.dropped, rows),
+                pinned=None if self.pinned is None else self.pinned[rows],
+                withheld=None if self.withheld is None else self.withheld[rows],
+                propensity=None if self.propensity is None else self.propensity[rows],
+            )
 
     def shuffled(self, rng: np.random.Generator) -> Self:
         """The ranking of one request in a random order, with pinned candidates in their places."""

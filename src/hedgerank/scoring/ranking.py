@@ -1,6 +1,6 @@
 """A scorer and a policy together: from candidates to their order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -50,7 +50,6 @@ class Decider:
         fields: What the policy reads from candidates besides their features.
         counts_pending: Whether the policy reads `Scorer.pending`.
         field_names: Every field that is read from a request.
-        counts_pending: Whether the policy reads `scorer.pending`.
     """
 
     def __init__(self, scorer: Scorer, policy: Policy | None = None) -> None:
@@ -69,7 +68,7 @@ class Decider:
 
     def rank(
         self,
-        inputs: Columns,
+        inputs: Mapping[str, Array],
         request: Array,
         flips: Flips | None = None,
         *,
@@ -104,6 +103,20 @@ class Decider:
         ranking = self.rank(self.inputs(scored, size), np.zeros(size, np.int64), flips)
         return Answer(request.items, scored, ranking)
 
+    def decide_together(
+        self, asked: Sequence[tuple[Request, Scored[Rows]]], flips: Flips | None = None
+    ) -> list[Answer]:
+        """Rank several scored requests at the fixed cost of one, each as `decide` would."""
+        if len(asked) == 1:
+            return [self.decide(*asked[0], flips)]
+        sizes = [len(request.items) for request, _ in asked]
+        inputs = _Concatenated([self.inputs(scored, len(each.items)) for each, scored in asked])
+        rankings = self.rank(inputs, np.arange(len(sizes)).repeat(sizes), flips).split(sizes)
+        return [
+            Answer(request.items, scored, ranking)
+            for (request, scored), ranking in zip(asked, rankings, strict=True)
+        ]
+
     def answer(
         self,
         user: Any,
@@ -124,6 +137,29 @@ class Decider:
         when = None if time is None else parse_time(self.scorer.encoder.parser, time)
         request = self.request(user, candidates, context, when)
         return self.decide(request, self.scorer.score(request.rows), flips)
+
+
+class _Concatenated(Mapping[str, Array]):
+    """The columns of several requests end to end. Only those that are read are joined."""
+
+    def __init__(self, parts: Sequence[Columns]) -> None:
+        self._parts = parts
+        self._joined: Columns = {}
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._joined:
+            columns = [part[name] for part in self._parts]
+            if all(column.ndim == 1 for column in columns):
+                self._joined[name] = np.concatenate(columns)
+            else:  # a field may hold lists in one request, and single values in another
+                self._joined[name] = stacked([each.reshape(len(each), -1) for each in columns])
+        return self._joined[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts[0])
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
 
 
 def score_together(scorer: Scorer, requests: Sequence[Request]) -> list[Scored[Rows]]:

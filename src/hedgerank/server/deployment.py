@@ -3,6 +3,7 @@
 import hashlib
 import random
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 
 from hedgerank.config.serving import Arm, Serving
-from hedgerank.core.errors import ConfigError, DataError, HedgerankError, ModelError
+from hedgerank.core.errors import ConfigError, HedgerankError, ModelError
 from hedgerank.core.keys import plain_text
 from hedgerank.decisions.follower import LogFollower
 from hedgerank.policy.policy import Policy
@@ -96,16 +97,22 @@ class Deployment:
         return call
 
     def decide(self, calls: Sequence[RankCall], rng: np.random.Generator | None) -> None:
-        """Give each call its answer or its error. With no `rng`, nothing is left to chance."""
+        """Give each call its answer. With no `rng`, nothing is left to chance.
+
+        If any call is at fault, it raises a DataError and answers none.
+        """
         asked = [(call, call.request) for call in calls if call.request]
         scores = score_together(self.scorer, [each for _, each in asked])
+        alike = defaultdict(list)
         for (call, request), scored in zip(asked, scores, strict=True):
-            try:
-                answer = self._deciders[call.arm].decide(request, scored, self._flips(call, rng))
-            except DataError as error:
-                call.error = error
-            else:
-                self._settle(call, answer, rng)
+            alike[call.arm, call.body.top].append((call, (request, scored)))
+        answered: list[tuple[RankCall, Answer]] = []
+        for (arm, _), group in alike.items():
+            members, requests = zip(*group, strict=True)
+            answers = self._deciders[arm].decide_together(requests, self._flips(members[0], rng))
+            answered += zip(members, answers, strict=True)
+        for call, answer in answered:
+            self._settle(call, answer, rng)
 
     def recommend(self, text: bytes, time: int, rng: np.random.Generator | None) -> RankCall:
         """Answer the body of /recommend, with what was retrieved as the call's candidates.
