@@ -3,11 +3,14 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
+from hedgerank.config.serving import Serving
 from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.evaluation.tuning.objective import Guardrail
+from hedgerank.evaluation.tuning.space import SearchSpace
 from hedgerank.policy.policy import Policy
 from hedgerank.server.deployment import Deployment
 
@@ -80,6 +83,23 @@ def test_a_steps_settings_are_tuned_and_rules_and_fixed_terms_stay(video):
     written = tomllib.loads(tuning.toml)
     assert Policy.read(written) == tuning.policy
     assert Policy.read(written["serving"]["arms"]["today"]) == today
+
+
+def test_an_explored_task_keeps_its_weight():
+    today = Policy.read(
+        {"value": TODAY, "steps": [{"do": "explore", "task": "click", "weight": 1}]}
+    )
+    columns = dict(zip(["click", "watch"], np.random.default_rng(0).random((2, 40)), strict=True))
+    space = SearchSpace(today, [("watch", 1), ("click", 1)], (), columns, np.arange(40) // 4)
+    boldest = space.policy(np.ones(len(space)))
+    assert (boldest.value["click"], boldest.steps) == (1, today.steps)
+    assert boldest.value["watch"] > 1
+
+
+def test_a_test_that_is_running_stays_when_nothing_changes(video):
+    running = {"serving": {"arms": {"old": {}, "new": {"policy": {"value": {"watch": 1.0}}}}}}
+    written = tomllib.loads(tune(video, video.log.head(40), policy=running).toml)
+    assert Serving.parse(written["serving"], "") == Serving.parse(running["serving"], "")
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,8 @@ def by_group(rows: Array, groups: Array, size: int) -> tuple[Array, Array, Array
     of_rows, places = np.empty(len(rows), np.int32), np.zeros(size + 1, np.int32)
     for index in range(len(rows)):
         of_rows[index] = groups[rows[index]]
-    for group in of_rows:
-        places[group] += 1  # the last entry counts the rows with no group
+    for index in range(len(rows)):
+        places[of_rows[index]] += 1  # the last entry counts the rows with no group
     alone = np.empty((places[:size] == 1).sum(), np.int32)
     bounds, count = np.zeros((places[:size] > 1).sum() + 1, np.int64), 0
     for group in range(size):
@@ -90,7 +90,8 @@ def by_group(rows: Array, groups: Array, size: int) -> tuple[Array, Array, Array
         else:
             places[group] = -1
     arranged, count = np.empty(bounds[-1], np.int32), 0
-    for index, group in enumerate(of_rows):
+    for index in range(len(rows)):
+        group = of_rows[index]
         if group >= 0 and places[group] >= 0:
             arranged[places[group]] = rows[index]
             places[group] += 1
@@ -104,7 +105,7 @@ def auc_by_group(
     labels: Array, scores: Array, weight: Array, among: Array, bounds: Array
 ) -> tuple[Array, Array]:
     """Of the rows in a mask: each group's AUC, NaN if it has one class only, and its weight."""
-    return _aucs(*_floats(labels, scores, weight), among, bounds)
+    return _aucs(_floats(labels), _floats(scores), _floats(weight), among, bounds)
 
 
 def auc_by_row(labels: Array, scores: Array, weight: Array) -> Array:
@@ -112,7 +113,7 @@ def auc_by_row(labels: Array, scores: Array, weight: Array) -> Array:
 
     The mean over either class is the AUC. These are DeLong's components, which give its variance.
     """
-    return _components(*_floats(labels, scores, weight))
+    return _components(_floats(labels), _floats(scores), _floats(weight))
 
 
 def dcg_by_group(
@@ -123,7 +124,7 @@ def dcg_by_group(
     Tied scores share their places, so the order among them does not matter.
     """
     discounts = np.append(0, np.cumsum(1 / np.log2(np.arange(top) + 2)))
-    return _dcgs(*_floats(gains, scores), among, bounds, discounts)
+    return _dcgs(_floats(gains), _floats(scores), among, bounds, discounts)
 
 
 def calibration(labels: Array, predictions: Array, weight: Array, bins: int = 10) -> Array:
@@ -150,9 +151,9 @@ def quantile_edges(values: Array, bins: int) -> Array:
     return np.quantile(known, np.arange(1, bins) / bins) if len(known) else known
 
 
-def _floats(*columns: Array) -> tuple[Array, ...]:
+def _floats(column: Array) -> Array:
     """One kind of array, so that each loop is compiled once."""
-    return tuple(np.require(column, np.float64, "CW") for column in columns)
+    return np.require(column, np.float64, ["C", "W"])
 
 
 @compiled

@@ -78,7 +78,7 @@ class Objective:
         return cls(
             goal=str(maximize or minimize).strip(),
             direction=1 if maximize else -1,
-            guardrails=list(dict.fromkeys(map(Guardrail.parse, texts))),
+            guardrails=list(dict.fromkeys(Guardrail.parse(str(text)) for text in texts)),
         )
 
     @property

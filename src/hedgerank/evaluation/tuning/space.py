@@ -17,7 +17,6 @@ from hedgerank.policy.steps.reweight import Reweight
 
 _REACH = 2  # a term may spread the scores so many times as far as today's whole value does
 _GROWTH = 3  # a weight that is no metric's may grow so many times
-_LEAST_EXPLORED = 0.05  # `explore` acts through its task's weight, which keeps this share of it
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,9 @@ class SearchSpace:
         within = [_within_requests(columns[name], request) for name in self._terms]
         self._covariance = np.atleast_2d(np.cov(within, bias=True))
         self._spread = self._spread_of(today.value) or 1.0
-        self._rescales = not set(fixed) & set(self._terms)
+        # `explore` acts through its task's weight, so changing that would tune it after all.
+        fixed = {*fixed, *(step.task for step in today.steps if isinstance(step, Explore))}
+        self._rescales = fixed.isdisjoint(self._terms)
         settings = list(self._weights(directions, fixed))
         for index, step in enumerate(today.steps):
             if f"step{index + 1}" not in fixed:
@@ -107,7 +108,6 @@ class SearchSpace:
     def _weights(
         self, directions: Sequence[tuple[str, Direction]], fixed: Collection[str]
     ) -> Iterator[Setting]:
-        explored = {step.task for step in self._today.steps if isinstance(step, Explore)}
         for name in self._terms:
             if name in fixed or not (spread := self._spread_of({name: 1.0})):
                 continue
@@ -115,8 +115,7 @@ class SearchSpace:
             reach = _REACH * self._spread / spread
             ends = [0.0, today, float(np.clip(_GROWTH * today, -reach, reach))]
             ends += [sign * reach for metric, sign in directions if metric == name]
-            low = _LEAST_EXPLORED * today if name in explored and today > 0 else min(ends)
-            yield Setting(None, name, today, low, max(ends))
+            yield Setting(None, name, today, min(ends), max(ends))
 
 
 def check_fixed(fixed: Collection[str], today: Policy, metrics: Sequence[str]) -> None:
