@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.extending import register_jitable
 
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
