@@ -1,6 +1,6 @@
 """Training on ten times the rows and ids under a memory cap, and what a row and an id cost.
 
-    python -m benchmarks.scale [--rows 5000000 50000000] [--threads 2]
+    python -m benchmarks.scale [--rows 5000000 50000000] [--threads 2] [--live]
 
 The logs are daily Parquet files with one id for every ten rows. The cap is on the process's data
 segment (RLIMIT_DATA), which counts all private memory that it has asked for, touched or not.
@@ -18,12 +18,12 @@ from benchmarks import harness, logs
 CAP_BYTES = 4 * 10**9
 
 
-def measure(rows: int, threads: int, scratch: Path) -> dict[str, str]:
+def measure(rows: int, threads: int, scratch: Path, *, live: bool) -> dict[str, str]:
     """Fit on `rows` rows, then update with the next two days."""
     total = rows * 5 // 4  # the last fifth of a generated log is held back
     log = logs.generate(total, users=rows * 9 // 100, items=rows // 50, format="parquet")
     config, model = scratch / "config.toml", scratch / "model"
-    config.write_text(tomli_w.dumps(logs.config(log.train)))
+    config.write_text(tomli_w.dumps(logs.config(log.train) | ({"live": {}} if live else {})))
 
     def command(*words: str | Path) -> harness.Run:
         capped = ["prlimit", f"--data={CAP_BYTES}", harness.HEDGERANK]
@@ -53,10 +53,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", type=int, default=[5_000_000, 50_000_000])
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--live", action="store_true", help="replay the log in order of time")
     arguments, table = parser.parse_args(), []
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as scratch:
-            table.append(measure(rows, arguments.threads, Path(scratch)))
+            table.append(measure(rows, arguments.threads, Path(scratch), live=arguments.live))
     harness.print_table(
         f"Under a cap of {CAP_BYTES / 1e9:g} GB, threads: {arguments.threads}", table
     )

@@ -84,7 +84,7 @@ def test_a_bad_config(fault, command, configure, write_toml):
 
 COMMANDS = {
     "fit absent.toml --out model": "absent.toml: cannot read the config",
-    "fit log.csv --out model": "log.csv: the config is not valid",
+    "fit log.csv --out model": "log.csv, line 1: the config is not valid",
     "fit hedgerank.toml --out log.csv": "log.csv is a file",
     "fit hedgerank.toml --out model --threads 0": "threads must be at least 1",
     "fit hedgerank.toml --out model --device tpu": '"tpu" is not available',

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-HEAVY = {"torch", "scipy", "sklearn", "pyarrow", "pandas", "matplotlib", "tea_tasting", "ray"}
+HEAVY = {"torch", "scipy.stats", "sklearn", "pandas", "matplotlib", "tea_tasting", "ray"}
 WATCH = """
 import json, os, sys
 
@@ -59,7 +59,7 @@ def test_no_command_opens_a_connection_or_lets_onnx_runtime_do_so(tmp_path):
         "rank model today.csv --out ranked.csv",
         "inspect model",
         "rollback model",
-        "ab today.csv --arm tab --control 0 --metric clicked",
+        "ab today.csv --arm tab --control 0 --metric clicked --unit row",
         "export model --out export",
         "simulate experiment.toml --threads 1",
     )

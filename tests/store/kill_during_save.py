@@ -18,7 +18,7 @@ def save_and_die(folder, snapshot, lines):
 
     def trace(frame, event, _):
         name = frame.f_code.co_name
-        saving = name in ("save", "write", "sync") and "store" in frame.f_code.co_filename
+        saving = name in ("save", "write", "sync") and "scoring" in frame.f_code.co_filename
         if not (saving or name == "_rmtree_safe_fd"):
             return None
         if event == "line" and next(counter) == lines:

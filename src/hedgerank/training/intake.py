@@ -61,7 +61,7 @@ class Intake:
     def read(self, threads: int, observers: Sequence[Callable[[LoggedRows], None]]) -> None:
         """Spool and summarise every row, and show each chunk but corrections to the observers."""
         parser, sources = self._parser, self._sources
-        rng = np.random.default_rng(parser.config.training.seed)
+        rng = np.random.default_rng([parser.config.training.seed, *b"folds"])
         chunks = rows_of(sources, lambda source: source.logged(parser), "Reading")
         for source, given in ahead(chunks, threads):
             rows = replace(given, item_ids=None)
@@ -168,7 +168,7 @@ def spool_candidates(
     """Spool rows with no labels, and index them. They may overlap earlier ones, but not repeat."""
     found: defaultdict[tuple[int, int], Delivery] = defaultdict(Delivery)
     totals: defaultdict[int, Delivery] = defaultdict(Delivery)
-    rng = np.random.default_rng(parser.config.training.seed)
+    rng = np.random.default_rng([parser.config.training.seed, *b"folds"])
     chunks = rows_of(sources, lambda source: source.candidates(parser), "Reading")
     for source, rows in ahead(chunks, threads):
         periods = row_periods(parser.config, rows)
