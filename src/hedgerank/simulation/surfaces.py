@@ -48,8 +48,17 @@ class Surface[W: World](ABC):
         """The rows that measures add up, with the truth about them."""
 
 
-class Feed(Surface[VideoPlatform]):
-    """The policy's best videos, as many as the logging policy shows."""
+class RankedList[W: VideoPlatform | ResponseTable](Surface[W]):
+    """A surface that shows the policy's best candidates, as many as its logging policy does."""
+
+    def answer(
+        self, world: W, candidates: pl.DataFrame, model: Model, policy: Policy, threads: int | None
+    ) -> pl.DataFrame:
+        return served(model, policy, candidates, world.top, threads)
+
+
+class Feed(RankedList[VideoPlatform]):
+    """The video platform's feed."""
 
     kind = VideoPlatform
     roles: ClassVar = _ROLES | {
@@ -71,24 +80,14 @@ class Feed(Surface[VideoPlatform]):
     }
     usual: ClassVar = ["clicks", "watch_time", "likes", "hlt7"]
 
-    def answer(
-        self,
-        world: VideoPlatform,
-        candidates: pl.DataFrame,
-        model: Model,
-        policy: Policy,
-        threads: int | None,
-    ) -> pl.DataFrame:
-        return served(model, policy, candidates, world.top, threads)
-
     def events(self, world: VideoPlatform, log: pl.DataFrame) -> pl.DataFrame:
         return world.truth(log).join(
             world.items().drop("duration_ms"), on="video_id", maintain_order="left"
         )
 
 
-class Panel(Surface[ResponseTable]):
-    """The policy's best items, as many as a visit shows."""
+class Panel(RankedList[ResponseTable]):
+    """A table of responses, whose users visit as a panel."""
 
     kind = ResponseTable
     roles: ClassVar = _ROLES | {"item": "item_id", "item_created": "created_ms"}
@@ -100,16 +99,6 @@ class Panel(Surface[ResponseTable]):
         "fresh_share": "(time_ms - created_ms < 3 * 86400000)/views",
     }
     usual: ClassVar = ["likes", "likes_of_regulars", "likes_of_others", "fresh_share"]
-
-    def answer(
-        self,
-        world: ResponseTable,
-        candidates: pl.DataFrame,
-        model: Model,
-        policy: Policy,
-        threads: int | None,
-    ) -> pl.DataFrame:
-        return served(model, policy, candidates, world.top, threads)
 
     def events(self, world: ResponseTable, log: pl.DataFrame) -> pl.DataFrame:
         users = world.users().select("user_id", pl.col("is_regular").cast(pl.Int64))
