@@ -127,8 +127,8 @@ def _sum_by_slot(
                 place = np.uint32(places[slot] - 1)  # unsigned, so that it needs no wrapping
                 for column in range(width):
                     sums[place, column] += share * gradient[row, field, column]
-    for place in range(found):
-        places[unique[place]] = 0
+    for index in range(found):
+        places[unique[index]] = 0
     return unique[:found], sums[:found], owners[:found]
 
 
