@@ -65,7 +65,7 @@ def _outliers(values: UnitValues, indices: NDArray[np.intp]) -> NDArray[np.intp]
     """The most extreme outliers among these units, in either the numerator or the denominator."""
     indices = indices[values.known[indices]]
     sums = (part[indices] for part in values.parts)
-    excess = np.max([np.abs(part) / outlier_limit(part) for part in sums], axis=0)
+    excess = np.maximum.reduce([np.abs(part) / outlier_limit(part) for part in sums], dtype=float)
     outliers = np.flatnonzero(excess > 1)
     return indices[outliers[np.argsort(-excess[outliers])[:MOST_UNITS]]]
 

@@ -14,6 +14,7 @@ from hedgerank.core.periods import periods_of
 from hedgerank.experiments.design import Design
 from hedgerank.experiments.server_log import ServerLog
 from hedgerank.io.chunks import NO_TIME, Chunk
+from hedgerank.io.expressions import columns_needed
 from hedgerank.io.sources import Source
 
 MOST_ARMS = 200
@@ -74,7 +75,7 @@ class Exposures:
         if self._server_log is None:
             return values
         source = self.chunk.source
-        names = [source.find(name) or name for name in source.needs(spec)]
+        names = [source.find(name) or name for name in columns_needed(spec, source.has)]
         if any(name.startswith("page.") for name in names):
             return values
         of_item = np.isnan(values) | (not self._server_log.item_columns.isdisjoint(names))

@@ -181,7 +181,8 @@ class Feed:
 
     def _most_popular(self) -> pl.DataFrame:
         log = pl.read_csv(self._folder / "logs" / "*.csv")
-        smoothed = (pl.sum("is_click") + 20 * (mean := log["is_click"].mean())) / (pl.len() + 20)
+        mean = log["is_click"].sum() / log.height
+        smoothed = (pl.sum("is_click") + 20 * mean) / (pl.len() + 20)
         rates = log.group_by("video_id").agg(rate=smoothed)
         rated = self._candidates.join(rates, on="video_id", how="left", maintain_order="left")
         place = pl.col("rate").fill_null(mean).rank("ordinal", descending=True).over("request_id")

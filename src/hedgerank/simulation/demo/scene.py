@@ -15,5 +15,9 @@ class Scene:
 
 def headline(label: str, value: str, against: str, *, gain: float) -> Headline:
     """A figure that is marked as better only if it is, which a `gain` above 0 says."""
-    outcome = "better" if gain > 0 else "worse" if gain < 0 else "unclear"
-    return Headline(label=label, value=value, against=against, outcome=outcome)
+    return Headline(
+        label=label,
+        value=value,
+        against=against,
+        outcome="better" if gain > 0 else "worse" if gain < 0 else "unclear",
+    )

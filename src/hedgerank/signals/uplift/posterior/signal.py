@@ -119,7 +119,8 @@ class PosteriorSignal(TrialSignal):
         """The signal's columns for a trial's rows."""
         ids = FieldSlots(slots=rows["slots"], tags=rows["tags"])
         tables = {name: table.read(ids) for name, table in self.tables.items()}
-        columns = self.columns(*(torch.from_numpy(rows[n]) for n in ("slots", "numbers")), tables)
+        slots, numbers = (torch.from_numpy(rows[name]) for name in ("slots", "numbers"))
+        columns = self.columns(slots, numbers, tables)
         return {name: column.numpy() for name, column in columns.items()}
 
     def _predicted(self, rows: Columns, *parts: str) -> list[Array]:
