@@ -2,8 +2,8 @@
 
     python -m benchmarks.uplift_hillstrom FOLDER [--splits N]
 
-Each split trains on 70% of the rows. All are judged by scikit-uplift's own Qini coefficient. The
-peer is its two-model learner on LightGBM, with the defaults and with small, regularised trees.
+Each split trains on 70% of the rows. All are judged by the Qini coefficient, in visits per row. The
+peer is scikit-uplift's two-model learner on LightGBM, with the defaults and with small trees.
 """
 
 import argparse
@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 from lightgbm import LGBMClassifier
-from sklift.metrics import qini_auc_score
 from sklift.models import TwoModels
 
 import hedgerank
 from benchmarks.datasets import EXAMPLES
 from benchmarks.harness import table
+from hedgerank.signals.uplift import Evidence, qini
 
 EMAIL, NONE = "Womens E-Mail", "No E-Mail"
 PEERS: dict[str, dict[str, Any]] = {
@@ -58,7 +58,8 @@ def qinis(config: dict[str, Any], log: pl.DataFrame, seed: int) -> dict[str, flo
     for name, options in PEERS.items():
         peer = two_models(n_jobs=1, **options).fit(matrix[train], visit[train], arm[train])
         estimates[name] = peer.predict(matrix[test])
-    return {n: qini_auc_score(visit[test], np.array(e), arm[test]) for n, e in estimates.items()}
+    evidence = Evidence.of(arm[test], visit[test], 0.5)
+    return {name: qini(each, evidence).coefficient for name, each in estimates.items()}
 
 
 def main() -> None:
@@ -76,9 +77,9 @@ def main() -> None:
     rows = []
     for column in scores.iter_columns():
         lead = (scores["hedgerank"] - column).to_numpy()
-        rows.append({"Learner": column.name, "Qini": f"{column.mean():.4f}"})
+        rows.append({"Learner": column.name, "Qini": f"{column.mean():.5f}"})
         if lead.any():
-            rows[-1]["hedgerank's lead"] = f"{lead.mean():+.4f} (sd {lead.std(ddof=1):.4f})"
+            rows[-1]["hedgerank's lead"] = f"{lead.mean():+.5f} (sd {lead.std(ddof=1):.5f})"
             rows[-1]["Ahead in"] = f"{(lead > 0).sum()} of {len(lead)}"
     print(f"\n{table(rows)}")
 
