@@ -104,8 +104,8 @@ def median(rounds: Sequence[Result]) -> Result:
         weights=rounds[0].weights,
         rows_per_second=middle(each.rows_per_second for each in rounds),
         auc=middle(each.auc for each in rounds),
-        fit=middle((each.fit for each in rounds), lambda run: run.seconds),
-        score=middle((each.score for each in rounds), lambda run: run.seconds),
+        fit=middle((each.fit for each in rounds), lambda run: run.cpu_seconds),
+        score=middle((each.score for each in rounds), lambda run: run.cpu_seconds),
     )
 
 
@@ -163,7 +163,7 @@ def measure(name: str, log: logs.Log, scratch: Path, *, threads: int) -> Result:
 def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
     """hedgerank against each other tool that was run, like for like first.
 
-    Above 1x, hedgerank is ahead. Of a size's two precisions, each measure takes the better.
+    Above 1x, hedgerank is ahead in CPU time. Each measure takes a size's better precision.
     """
     ours, groups, rows = results[PLAIN], defaultdict(list), []
     for name in PEERS:
@@ -175,9 +175,8 @@ def comparisons(results: dict[str, Result]) -> list[dict[str, str]]:
             row["Its dense weights"] = f"{theirs.dense / ours.weights.dense:.2f} of ours"
         row["AUC lead"] = f"{ours.auc - max(peer.auc for peer in peers):+.4f}"
         ratios = {
-            "Fit": [peer.fit.seconds / ours.fit.seconds for peer in peers],
-            "Score": [peer.score.seconds / ours.score.seconds for peer in peers],
-            "Training": [ours.rows_per_second / peer.rows_per_second for peer in peers],
+            "Fit": [peer.fit.cpu_seconds / ours.fit.cpu_seconds for peer in peers],
+            "Score": [peer.score.cpu_seconds / ours.score.cpu_seconds for peer in peers],
             "Peak memory": [peer.fit.peak_mb / ours.fit.peak_mb for peer in peers],
         }
         rows.append(row | {what: f"{min(each):.2f}x" for what, each in ratios.items()})
