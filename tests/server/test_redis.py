@@ -100,6 +100,17 @@ def test_while_redis_is_down_ranking_goes_on_and_nothing_is_lost(machines, metri
     assert views(start("b")) == 3
 
 
+def test_a_full_redis_gets_room_again_once_its_records_are_old(machines):
+    server, start = machines
+    redis, stream = redis_relay.connect(server.url)
+    with redis:
+        redis.xadd(stream, {"long ago": bytes(16 << 20)}, id="1-1")
+        redis.config_set("maxmemory", 12 << 20)
+    one, other = start("a"), start("b")
+    send(one, 1)
+    eventually(lambda: views(other) == 1)
+
+
 def test_a_bad_url_or_no_log_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="takes a URL") as refusal:
         serve(tmp_path, events="ftp://me:secret@127.0.0.1")

@@ -164,6 +164,8 @@ class RedisRelay:
         if progress.mark and not marked:  # Redis has lost what was sent, or has let it expire
             self._from_recent(progress)
         oldest = max(0, round(1000 * (now - 60 * self._minutes())))
+        if self._down:  # a Redis that is full refuses the very command that would make room
+            self._redis.xtrim(self._stream, minid=oldest, approximate=False)
         for records in self._unsent(progress):
             if records:
                 sending = self._redis.pipeline(transaction=True)
