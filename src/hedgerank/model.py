@@ -605,9 +605,8 @@ def _learn(
     from hedgerank.decisions.row_sources import OpenedLogs
     from hedgerank.training.trainer import learn
 
-    saved = before.arrays if before else None
     given = OpenedLogs(
-        config, log, candidates, saved=saved, updating=bool(before), wait_minutes=wait_minutes
+        config, log, candidates, model=before, updating=bool(before), wait_minutes=wait_minutes
     )
     read = replace(request, log=given.log, candidates=given.candidates, bookmarks=given.bookmarks)
     if holdout is None:

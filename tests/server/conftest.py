@@ -134,8 +134,8 @@ class Site:
     def unlearned(self, *logs):
         """The rows, corrections and candidates that an update would be given, and its notes."""
         model = hedgerank.load(self.model)
-        saved, parser = model.scorer.snapshot.arrays, model.scorer.encoder.parser
-        given = OpenedLogs(model.config, [self.log, *logs], saved=saved, updating=True)
+        snapshot, parser = model.scorer.snapshot, model.scorer.encoder.parser
+        given = OpenedLogs(model.config, [self.log, *logs], model=snapshot, updating=True)
         (source,) = given.log
         chunks, candidates = list(source.logged(parser)), list(source.candidates(parser))
         rows, corrections = ([c for c in chunks if bool(c.learned_labels) == k] for k in (0, 1))

@@ -279,15 +279,20 @@ def test_what_was_returned_is_pending_in_every_worker_until_its_wait_is_over(
     assert not unlogged.scorer().pending.counts(keys_of_values([*range(20)])).any()
 
 
-def test_no_event_weighs_more_in_an_update_than_a_learned_row_has(site, live_video):
+def test_no_event_weighs_more_than_a_learned_row_has(site, live_video):
+    """Neither in `evaluate`, nor in an update, nor in the summary that later days are judged by."""
     config = {"log": {"item": "video_id", "weight": "w"}, "tasks": {"click": {"label": "is_click"}}}
-    log, scores = live_video.world.copy().log(1, rows_per_day=500).with_columns(w=2.0), []
+    log, results = live_video.world.copy().log(1, rows_per_day=500).with_columns(w=2.0), []
     model = hedgerank.fit(config, log, threads=1)
+    usual = [{"video_id": n, "is_click": n % 2, "w": 2} for n in range(20)]
     for weight in (2, 1e40):
         shutil.rmtree(site.model)
         hedgerank.Model(model.scorer.snapshot).save(site.model)
-        send(site.worker(), {"video_id": 5, "is_click": 1, "w": weight})
+        send(site.worker(), *usual, {"video_id": 5, "is_click": 1, "w": weight})
         site.stop()
-        assert site.update().rows == 1
-        scores.append(hedgerank.load(site.model).rank([5, 6]))
-    assert scores[0] == scores[1]
+        measured = hedgerank.load(site.model).evaluate(site.log, threads=1)["tasks"]
+        assert site.update().rows == 21
+        updated = hedgerank.load(site.model)
+        rate = updated.scorer.snapshot.arrays["feed/statistics/served rate/label/click"][-1, 0]
+        results.append((measured.tables["metrics"]["log_loss"][0], rate, updated.rank([5, 6])))
+    assert results[0] == results[1]

@@ -21,6 +21,7 @@ from hedgerank.decisions.sent_fields import SentFields
 from hedgerank.features.parsing import Parser
 from hedgerank.features.reading import RowSource, TableRows, open_log, open_rows
 from hedgerank.io.sources import listed
+from hedgerank.scoring.snapshot import Snapshot
 
 
 class ServedRows:
@@ -29,6 +30,7 @@ class ServedRows:
     Args:
         folders: The log.
         learned: The model's bookmarks.
+        heaviest: The most that a row may weigh, whatever its client says.
         wait_minutes: Take requests of this age even if their waiting time is not over.
         corrections: Also give the learned rows whose labels have changed.
         required: Raise a DataError at the end if there was no row.
@@ -41,13 +43,14 @@ class ServedRows:
         folders: Sequence[Place],
         learned: Bookmarks,
         *,
+        heaviest: float | None,
         wait_minutes: float | None,
         corrections: bool,
         required: bool,
     ) -> None:
         self.name, self.progress = ", ".join(map(str, folders)), 0.0
         self._join = LogJoin(folders, learned, wait_minutes=wait_minutes)
-        self._corrections, self._required = corrections, required
+        self._heaviest, self._corrections, self._required = heaviest, corrections, required
         self._known, self._invalid = Counter[LogColumn](), Counter[LogColumn]()
         self._corrected, self._newest = 0, learned.newest
 
@@ -58,6 +61,8 @@ class ServedRows:
             found, self.progress = True, self._join.progress
             if rows.time is not None:
                 self._newest = max(self._newest or 0, int(rows.time.max()))
+            if rows.weight is not None and self._heaviest:
+                rows = replace(rows, weight=rows.weight.clip(max=self._heaviest))
             yield rows
         if self._required and not found:
             cause = "The decision log has no new event, and no new request with feedback whose "
@@ -114,7 +119,8 @@ class OpenedLogs:
         config: How files are laid out.
         log: Logs with outcomes, or None.
         candidates: Further candidates with no outcomes, or None.
-        saved: The arrays of the model, whose bookmarks say what it has learned. None for `fit`.
+        model: Its bookmarks say what it has learned, and as in its live state, no row from a
+            client weighs more than its heaviest. None for `fit`.
         updating: Whether the model is to learn on. Then a decision log also gives corrections,
             and need not have anything new.
         wait_minutes: Take the server's requests of this age even if feedback may still come.
@@ -130,7 +136,7 @@ class OpenedLogs:
         log: Any,
         candidates: Any = None,
         *,
-        saved: SavedArrays | None = None,
+        model: Snapshot | None = None,
         updating: bool = False,
         wait_minutes: float | None = None,
     ) -> None:
@@ -147,7 +153,8 @@ class OpenedLogs:
         if folders:
             self._served = ServedRows(
                 folders,
-                Bookmarks.of(saved or SavedArrays()),
+                Bookmarks.of(model.arrays) if model else Bookmarks(),
+                heaviest=model.manifest["encoder"].get("heaviest_weight") if model else None,
                 wait_minutes=wait_minutes,
                 corrections=updating,
                 required=not (updating or files),

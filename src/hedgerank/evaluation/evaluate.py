@@ -44,7 +44,7 @@ def evaluate(
         from hedgerank.evaluation.policies.compare import compare_policies  # slow to load
 
         policies = compare_policies(scorer, data, plan, threads)
-    log = OpenedLogs(scorer.config, data, saved=scorer.snapshot.arrays).log
+    log = OpenedLogs(scorer.config, data, model=scorer.snapshot).log
     return report_on(scorer, log, names(log), baselines, threads, policies=policies, top=plan.top)
 
 

@@ -59,7 +59,7 @@ class EventEncoder(LearningEncoder):
         """See `LearningEncoder`."""
         self._period = period
         self._remember_attributes(rows)
-        rows = self.complete(self._with_capped_weights(rows))
+        rows = self.complete(rows)
         _, keys, _, evicted = self._admit_rows(rows)
         times = self._sound_times(rows)
         moments = times if rows.time is not None else np.arange(1, len(rows) + 1)

@@ -1,7 +1,6 @@
 """The encoder while it learns a log, period by period."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,6 @@ class LearningEncoder(Encoder):
         super().__init__(config, notes, saved := saved or SavedArrays())
         self.parser.keeps_item_ids = self.retriever is not None
         self._search = PriorSearch(saved.under("search"), live=bool(config.live))
-        self._heaviest_served = self.notes.get("heaviest_weight") or np.inf
         self._at_start: History | None = None
         self._period, self._latest = 0, 0  # its number, and the time after which a row is a stray
 
@@ -65,7 +63,7 @@ class LearningEncoder(Encoder):
 
         Also returns the slots that were evicted to make room.
         """
-        given, rows = rows, self.complete(self._with_capped_weights(rows))
+        given, rows = rows, self.complete(rows)
         self._period, self._at_start = period, self._at_start or self.history.copy()
         numbers, keys, tag_slots, evicted = self._admit_rows(rows)
         self._at_start.resize(self.vocabulary.size, evicted)
@@ -119,13 +117,6 @@ class LearningEncoder(Encoder):
         for part in (self.history, self.calendar):
             part.resize(self.vocabulary.size, evicted)
         return numbers, keys, tag_slots, evicted
-
-    def _with_capped_weights(self, rows: LoggedRows) -> LoggedRows:
-        """As in the live state, a client's row weighs no more than the model's heaviest so far."""
-        if rows.weight is None or rows.served is None:
-            return rows
-        capped = rows.weight.clip(max=self._heaviest_served)
-        return replace(rows, weight=np.where(rows.served, capped, rows.weight))
 
     def _note_weights(self, weights: Array) -> None:
         """The mean of the first weights stays the unit of all."""
