@@ -127,6 +127,15 @@ def test_a_flood_from_one_user_moves_an_item_only_a_few_times(site, ask):
     assert ask(client, user=2, candidates=[5])["items"][0]["score"] == after_five
 
 
+def test_a_flood_from_one_user_is_not_learned(site):
+    client = site.worker()
+    send(client, *[CLICK] * 500, CLICK | {"video_id": 6}, *[CLICK | {"user_id": None}] * 30)
+    site.now += 3600
+    send(client, *[{"user_id": 1, "video_id": 5}] * 30, CLICK)
+    given = site.unlearned()
+    assert (len(given.rows), "a flood for one item: 480." in given.notes) == (20 + 1 + 30 + 1, True)
+
+
 def test_an_event_with_no_label_is_no_view_and_teaches_nothing(site):
     client = site.worker()
     saved = views(client)

@@ -52,7 +52,7 @@ class ServedRows:
         self._join = LogJoin(folders, learned, wait_minutes=wait_minutes)
         self._heaviest, self._corrections, self._required = heaviest, corrections, required
         self._known, self._invalid = Counter[LogColumn](), Counter[LogColumn]()
-        self._corrected, self._newest = 0, learned.newest
+        self._corrected, self._skipped, self._newest = 0, Counter[str](), learned.newest
 
     def logged(self, parser: Parser) -> Iterator[LoggedRows]:
         """What was seen, flipped or corrected, and then the events."""
@@ -84,6 +84,8 @@ class ServedRows:
     def notes(self) -> list[str]:
         """What `logged` corrected, missed or left out, for people to read."""
         notes = self._join.notes()
+        if flood := self._skipped["flood"]:
+            notes.append(f"Events skipped, as one user sent a flood for one item: {flood:,}.")
         if self._corrected:
             notes.append(f"Learned rows that later feedback corrected: {self._corrected:,}.")
         notes += [
@@ -99,6 +101,7 @@ class ServedRows:
 
     def _logged(self, parser: Parser) -> Iterator[LoggedRows]:
         self._known, self._invalid, self._corrected = Counter(), Counter(), 0
+        self._skipped.clear()
         # To a model of events, an item that was seen is no event.
         for joined in () if parser.config.log.of_events else self._join.chunks():
             reader = JoinedRows(parser, joined)
@@ -109,7 +112,8 @@ class ServedRows:
                 self._corrected += len(rows)
                 yield rows
         for table, slots, times in self._join.events():
-            yield event_rows(SentFields(parser, len(slots), table.reader(slots)), times)
+            events = SentFields(parser, len(slots), table.reader(slots))
+            yield event_rows(events, times, self._skipped)
 
 
 class OpenedLogs:
