@@ -67,7 +67,11 @@ class Overlay(Encoder):
         self.retriever.list_items(rows)
         happened = outcomes.seen if self.config.log.of_events else self._engaged(outcomes)
         done = task_bits(outcomes.labels)
-        self.retriever.traffic.add(self.retriever.events(rows, outcomes.time, done, happened))
+        # As in training, popularity fades after each event of a log that has no times.
+        times = outcomes.time if self.config.log.time else np.zeros(len(rows), np.int64)
+        if rows.time is None:
+            self.retriever.traffic.popularity.end_moment()
+        self.retriever.traffic.add(self.retriever.events(rows, times, done, happened))
 
     def _events(self, rows: LoggedRows, keys: RowKeys, known_at: Array) -> Outcomes:
         """A row with no label was shown and is pending: it is no view until its outcome comes.

@@ -52,6 +52,10 @@ class Popularity(NamedTuple):
         used = self._replace(items=self.items[:items], arrivals=self.arrivals[:items])
         return SavedArrays(used._asdict())
 
+    def end_moment(self) -> None:
+        """Let the next event count as later than all so far, even if it has the same time."""
+        self.tally[NEWEST] = 0
+
     def has_not_arrived(self, items: Array) -> Array:
         """Which of some items are not yet among the arrivals."""
         return self.items[:, ARRIVED][items] == 0
