@@ -63,6 +63,7 @@ class PolicyInputs:
     Attributes:
         policy: With the default value model, if it had none.
         fields: What it reads from candidates besides their features, and expects in `Rows.extra`.
+        item_fields: The names of those that the table of items has.
         explored: The tasks for which the policy counts pending impressions.
     """
 
@@ -73,6 +74,7 @@ class PolicyInputs:
         self.policy = policy = self._config.adopt(policy, self._tables.have)
         self.timezone = self._config.log.timezone
         self.fields: list[CandidateField] = []
+        self.item_fields: set[str] = set()
         self._readers: dict[CandidateField, _Reader] = {}
         self._terms: dict[str, Callable[[FieldValues], Array]] = {}
         self._conditions: dict[str, Callable[[FieldValues], Array]] = {}
@@ -193,6 +195,8 @@ class PolicyInputs:
         except DataError as error:
             raise ConfigError(f"policy: {error}") from None
         self.fields.append(field._replace(optional=table is not None))
+        if table and table.id_column == self._config.log.item:
+            self.item_fields.add(field.name)
 
         def read(candidates: _Lookups) -> Array:
             given = candidates.rows.extra.get(label)

@@ -48,6 +48,7 @@ class Decider:
 
     Attributes:
         fields: What the policy reads from candidates besides their features.
+        item_fields: The names of those that the table of items has.
         counts_pending: Whether the policy reads `Scorer.pending`.
         field_names: Every field that is read from a request.
     """
@@ -57,6 +58,7 @@ class Decider:
         self.scorer, self.policy = scorer, self._inputs.policy
         self._matching = {name: self._inputs.matching(name) for name in self.policy.names()}
         self.fields, self.counts_pending = self._inputs.fields, bool(self._inputs.explored)
+        self.item_fields = self._inputs.item_fields
         self._requests = RequestParser(scorer.encoder.parser, self.fields)
         self.field_names = self._requests.field_names
         notes = scorer.snapshot.manifest["signals"]

@@ -54,6 +54,7 @@ class Recommender:
     Attributes:
         refusal: Why the model cannot recommend, or None if it can.
         context: The features that a request must give: those that describe no user or item.
+        context_fields: What the policy reads from a request: its fields that describe no item.
     """
 
     def __init__(self, decider: Decider) -> None:
@@ -61,7 +62,9 @@ class Recommender:
         self._parser, self._log = self._scorer.encoder.parser, self._scorer.config.log
         self.refusal = refusal(self._scorer)
         self._item = str(self._log.item)
-        self._of_item = {*self._scorer.encoder.notes["described"].get("item", ()), self._item}
+        described = self._scorer.encoder.notes["described"].get("item", ())
+        self._of_item = {*map(self._parser.column, described), *decider.item_fields, self._item}
+        self.context_fields = [each for each in decider.fields if each.name not in self._of_item]
         self.context = [
             name
             for name in self._parser.types

@@ -10,10 +10,12 @@ import polars as pl
 from hedgerank.core.arrays import Array
 from hedgerank.core.parallel import mapped
 from hedgerank.core.rows import Rows
-from hedgerank.features.fields import read_fields
+from hedgerank.features.encoder import Encoder
+from hedgerank.features.fields import read_fields, require_fields
 from hedgerank.features.reading import chunks_of
 from hedgerank.io.chunks import Chunk
 from hedgerank.io.sources import Source
+from hedgerank.policy.fields import CandidateField
 from hedgerank.scoring.batch import joined
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.recommending import Recommender
@@ -45,12 +47,14 @@ def recommend_sources(
     recommender, scorer = Recommender(decider), decider.scorer
     recommender.check(top)
     item, catalogue = str(scorer.config.log.item), scorer.retriever.catalogue
+    fields = recommender.context_fields
 
     def check(source: Source) -> None:
         if user := scorer.config.log.user:
             source.require(user, "the user's id")
         for name in recommender.context:
             source.require(name, "a feature that describes neither the user nor the item")
+        require_fields(source, fields)
 
     def pages(users: _Users) -> pl.DataFrame:
         items, scores, sizes = [], [], []
@@ -68,21 +72,23 @@ def recommend_sources(
         return joined(users.frame[np.arange(len(sizes)).repeat(sizes)], added)
 
     chunks = (chunk for _, chunk in chunks_of(sources, check, "Recommending"))
-    work = (users for chunk in chunks for users in _read(decider, chunk, time))
+    work = (users for chunk in chunks for users in _read(scorer.encoder, fields, chunk, time))
     nobody = _Users(
         pl.DataFrame(schema=dict.fromkeys(sources[0].columns, pl.String)), Rows(features={})
     )
     return mapped(pages, chain([next(work, nobody)], work), threads)
 
 
-def _read(decider: Decider, chunk: Chunk, time: int | None) -> Iterator[_Users]:
-    encoder, log = decider.scorer.encoder, decider.scorer.config.log
+def _read(
+    encoder: Encoder, fields: Sequence[CandidateField], chunk: Chunk, time: int | None
+) -> Iterator[_Users]:
+    log = encoder.config.log
     parser, times = encoder.parser, None if time is None else np.full(len(chunk), time)
     features = encoder.context_of(Rows(features=parser.attributes(chunk, parser.types)))
     times = parser.times(chunk) if log.time and chunk.has(log.time) else times
     # With no user and no context, only the items' column says how many rows there are.
     features[str(log.item)] = parser.unknown(str(log.item), len(chunk))
-    rows = Rows(features=features, extra=read_fields(parser, chunk, decider.fields), time=times)
+    rows = Rows(features=features, extra=read_fields(parser, chunk, fields), time=times)
     for start in range(0, len(chunk), _USERS):
         span = slice(start, start + _USERS)
         yield _Users(chunk.frame[span], rows.take(span))
