@@ -93,6 +93,23 @@ def test_evaluate_gives_what_observing_and_recommending_would(shop, visits):
     assert report.verdict.summary.startswith("On view, the model is better than")
 
 
+def test_an_event_with_no_item_is_no_miss(shop, visits):
+    later = visits(4, first=900)
+    blanks = later.with_columns(pl.col("time") + 1, item=pl.lit(None, pl.Int64))
+    metrics = shop.evaluate(pl.concat([later, blanks]))["recommendations"].tables["metrics"]
+    assert metrics.filter(task="view")["requests"][0] == len(later.filter(type="view"))
+
+
+def test_long_pages_are_as_long_for_the_baselines_and_have_a_limit(shop, visits):
+    later = visits(1, first=900)
+    assert (
+        shop.evaluate(later, top=300)["recommendations"].tables["metrics"]["coverage"].min() > 0.7
+    )
+    for top in (0, 100_000):
+        with pytest.raises(ConfigError, match="top must be"):
+            shop.evaluate(later, top=top)
+
+
 def test_a_log_with_no_times(fit_events, visits):
     log = visits(300).unique(["session", "item"], maintain_order=True).drop("time")
     is_last = pl.col("session").is_last_distinct()
@@ -100,6 +117,9 @@ def test_a_log_with_no_times(fit_events, visits):
     metrics = model.evaluate(log.filter(is_last).head(60))["recommendations"].tables["metrics"]
     assert metrics["ndcg"][0] > 2 * metrics["ndcg"][1:].max()
     assert not {1, 2} & {each["item"] for each in model.recommend(recent=[1, 2], top=4)}
+    model.observe(pl.DataFrame({"session": range(2500), "item": [391] * 2000 + [392] * 500}))
+    retriever = model.scorer.retriever
+    assert retriever.catalogue.ids(retriever.traffic.popularity.leaders[0, :2]) == [392, 391]
 
 
 def test_one_item_or_one_user_gives_a_sound_answer(fit_events, visits):

@@ -39,6 +39,13 @@ def test_an_unknown_user_gets_what_is_popular_now(shop, visits):
     assert from_last_shelf() >= 5
 
 
+def test_popularity_fades_though_observed_events_have_no_time(shop):
+    for item, sessions in ((391, range(3000)), (392, range(3000, 6000)), (393, range(6000, 6500))):
+        shop.observe(pl.DataFrame({"session": sessions, "item": item}))
+    retriever = shop.scorer.retriever
+    assert retriever.catalogue.ids(retriever.traffic.popularity.leaders[0, :3]) == [393, 392, 391]
+
+
 def test_an_item_is_retrievable_from_its_first_event(shop):
     shop.observe([{"session": "a", "item": item, "type": "view"} for item in (390, "new-1", 9001)])
     assert {"new-1", 9001} <= set(items(shop.recommend(recent=[390], top=80)))
@@ -122,6 +129,20 @@ def test_many_users_from_the_command_line(shop, command):
     assert pages["item"].to_list() == best
     assert command.json("retire", "model", best[0], "typo")["unknown"] == ["typo"]
     assert best[0] not in items(hedgerank.load("model").recommend("s860"))
+
+
+def test_a_request_gives_the_policy_its_own_fields_and_not_the_items(fit_events, visits, tmp_path):
+    pl.DataFrame({"item": range(400), "stock": [0, 1] * 200}).write_csv(tmp_path / "items.csv")
+    policy = {"steps": [{"do": "drop", "where": "stock < wanted"}]}
+    model = fit_events(visits(30), {"items": str(tmp_path / "items.csv")}, policy=policy)
+    pages = model.recommend_for(pl.DataFrame({"session": ["s1"], "wanted": 1, "stock": 5}))
+    assert set(pages["item"] % 2) == {1}
+    with pytest.raises(DataError, match='"stock" describes the item'):
+        model.recommend("s1", context={"wanted": 1, "stock": 5})
+    with pytest.raises(DataError, match=r"wanted.*the policy reads"):
+        model.recommend_for(pl.DataFrame({"session": ["s1"]}))
+    with pytest.raises(RefusedError, match='reads "wanted" from each request'):
+        model.evaluate(visits(2, first=200))
 
 
 def test_a_frame_of_users_may_be_empty_but_must_name_them(shop):

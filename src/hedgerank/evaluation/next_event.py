@@ -7,9 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hedgerank.core.arrays import Array, take
+from hedgerank.core.errors import RefusedError
 from hedgerank.core.keys import MISSING, Keys
 from hedgerank.core.progress import progress
 from hedgerank.core.rows import LoggedRows, Rows
+from hedgerank.features.retriever import NO_ITEMS
 from hedgerank.scoring.ranking import Decider
 from hedgerank.scoring.recommending import Recommender
 from hedgerank.scoring.scorer import Scorer
@@ -50,8 +52,7 @@ class HeldOutEvents:
 
     def requests(self, task: str) -> Array:
         """The numbers of evenly spaced requests that have an event of a task."""
-        counts = self.rows.labels[task] > 0
-        found = np.flatnonzero(np.logical_or.reduceat(counts, self.bounds[:-1]))
+        found = np.flatnonzero(np.logical_or.reduceat(self._count_for(task), self.bounds[:-1]))
         most = max(_FEWEST_FOR_A_TASK, MOST_REQUESTS // len(self.rows.labels))
         return found[np.linspace(0, len(found) - 1, min(most, len(found))).astype(np.int64)]
 
@@ -59,12 +60,19 @@ class HeldOutEvents:
         """The distinct items of a request's events of a task."""
         span = slice(*self.bounds[request : request + 2])
         items = self.rows.features[str(self.scorer.config.log.item)][span]
-        return np.unique(items[self.rows.labels[task][span] > 0])
+        return np.unique(items[self._count_for(task, span)])
 
     def replay(self, requests: Array, top: int) -> Iterator[Pages]:
         """Recommend for some requests, in rising order, each after all strictly earlier events."""
         rows, scorer, known = self.rows, self.scorer, 0
         recommender, context = Recommender(Decider(scorer)), scorer.encoder.context_of(rows)
+        recommender.check(top)
+        for field in (field for field in recommender.context_fields if not field.optional):
+            raise RefusedError(
+                f'The policy reads "{field.name}" from each request, and a replay of events has '
+                "only features and tables. Put it in a table of users or items, or leave that "
+                "part of the policy to the server's --policy."
+            )
         with progress("Recommending") as advance:
             for first in self.bounds[requests].tolist():
                 time = None if rows.time is None else rows.time[first : first + 1]
@@ -75,15 +83,19 @@ class HeldOutEvents:
                 yield self._pages(recommender, shared, top)
                 advance(first / self.bounds[-1])
 
+    def _count_for(self, task: str, span: slice = slice(None)) -> Array:
+        """Which events are right answers for a task. One with no item is none."""
+        items = self.rows.features[str(self.scorer.config.log.item)]
+        return (self.rows.labels[task][span] > 0) & (items[span] != MISSING)
+
     def _pages(self, recommender: Recommender, shared: Rows, top: int) -> Pages:
         log, retriever = self.scorer.config.log, self.scorer.retriever
         answer, own = recommender.answer_parsed(shared, top), shared.features[str(log.user)]
-        leaders = {name: retriever.most_popular(rate) for name, rate in BASELINES.items()}
         had = retriever.latest_items(own)
         return Pages(
             answer.scored.rows.features[str(log.item)][answer.ranking.order[:top]],
-            {name: items[:top] for name, items in leaders.items()},
-            {name: items[(items[:, None] != had).all(1)][:top] for name, items in leaders.items()},
+            {name: retriever.most_popular(rate, top, NO_ITEMS) for name, rate in BASELINES.items()},
+            {name: retriever.most_popular(rate, top, had) for name, rate in BASELINES.items()},
         )
 
 

@@ -145,10 +145,18 @@ class Retriever:
         )
         return shortlist.items[:count]
 
-    def most_popular(self, half_life: int) -> Keys:
-        """The leading items at one of the `HALF_LIVES`, given by its index, best first."""
-        leaders = self.traffic.popularity.leaders[half_life]
-        return self.catalogue.keys(leaders[leaders != UNKNOWN])
+    def most_popular(self, half_life: int, top: int, excluded: Keys) -> Keys:
+        """The `top` items at one of the `HALF_LIVES`, given by its index, besides some others."""
+        popularity, left_out = self.traffic.popularity, self.catalogue.find(excluded)
+        best = popularity.leaders[half_life]
+        best = best[(best != UNKNOWN) & (best[:, None] != left_out).all(axis=1)]
+        if len(best) < top:  # the leaders are too few, so look at the whole catalogue
+            weights = popularity.items[: self.catalogue.size, half_life].copy()
+            weights[left_out] = 0
+            best = np.argpartition(-weights, min(top, len(weights) - 1))[:top]
+            best = best[np.argsort(-weights[best], kind="stable")]
+            best = best[weights[best] > 0]
+        return self.catalogue.keys(best[:top])
 
     def latest_items(self, user: Keys) -> Keys:
         """The items that are remembered of one user, the latest last."""
