@@ -217,3 +217,17 @@ def test_a_catalogue_is_offered_to_every_row_and_weights_undo_thinning(command, 
     assert len(found) == 6
     for row in found:
         assert row["value"] == pytest.approx(truth[row["policy"]], abs=0.03)
+
+
+def test_one_policy_may_weigh_a_field_that_another_matches(video):
+    candidates = video.candidates.with_columns(promoted=pl.col("video_id") % 3)
+    weighs = {"value": {"click": 1.0, "promoted": 0.01}}
+    pins = {"steps": [{"do": "pin", "when": {"promoted": "1"}, "at": 1}]}
+
+    def lifts(**policies):
+        report = compare(video, policies=policies, candidates=candidates)
+        return report["policy.lift"].tables["lifts"].sort("policy", "reward")
+
+    apart = pl.concat([lifts(pins=pins), lifts(weighs=weighs)])
+    assert_frame_equal(lifts(weighs=weighs, pins=pins), apart)
+    assert_frame_equal(lifts(pins=pins, weighs=weighs), apart)

@@ -173,6 +173,10 @@ def test_a_guardrail_is_read_from_its_last_comparison(text, parsed):
         ({"maximize": "is_click"}, 'Name its task, such as "click"'),
         ({"maximize": "click * duration_ms"}, "the model's own belief"),
         ({"keep": "click"}, "is no guardrail"),
+        (
+            {"keep": "ad <= 0.1", "policy": {"steps": [{"do": "limit", "by": "ad", "at_most": 2}]}},
+            'step 1 .limit.: "ad" must be a categorical',
+        ),
         ({"keep": "click >= 1%"}, "needs a sign"),
         ({"keep": "click >= -1"}, "a change in percent"),
         ({"fixed": "step1"}, "is no term or step"),

@@ -93,7 +93,10 @@ class RequestBlock:
 
     def rank(self, decider: Decider, variant: Policy | None = None) -> Ranking:
         """The order that a decider's policy, or a variant of it, gives these candidates."""
-        return decider.rank(self.inputs, self.request, policy=variant)
+        policy = variant or decider.policy
+        keyed = set(policy.names()) - {*policy.value, *policy.numbers()}
+        keys = {n: self.inputs[_as_keys(n)] for n in keyed if _as_keys(n) in self.inputs}
+        return decider.rank(self.inputs | keys, self.request, policy=variant)
 
     def top_of(self, ranking: Ranking) -> Array:
         """The indices of the candidates in a ranking's top places."""
@@ -210,7 +213,8 @@ class Reranker:
         scored = self._deciders[0].scorer.score(candidates.rows)
         inputs = {name: scored.rows.features[name] for name in self._features}
         for decider in self._deciders:
-            inputs |= decider.inputs(scored, len(candidates))
+            for name, column in decider.inputs(scored, len(candidates)).items():
+                inputs[_as_keys(name) if column.dtype == np.uint64 else name] = column
         return _Scored(inputs=inputs, outcomes=candidates.outcomes)
 
     def _count(self, block: RequestBlock, outcomes: Outcomes) -> None:
@@ -226,3 +230,8 @@ class Reranker:
 
 def _finite(column: Array) -> Array:
     return np.where(np.isfinite(column), column, 0)
+
+
+def _as_keys(name: str) -> str:
+    """A block's name for a field's keys, since another policy may read that field as numbers."""
+    return f"{name} as keys"

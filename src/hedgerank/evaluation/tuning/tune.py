@@ -76,7 +76,7 @@ def tune(
     config, fixed = scorer.config, [fixed] if isinstance(fixed, str) else fixed
     policy, serving = _todays(scorer, start)
     today, plan = Decider(scorer, policy), plan.completed(config)
-    deciders = [today, _reading(scorer, objective)]
+    deciders = [today, _reading(today, objective)]
     objective.check(config)
     check_fixed(fixed, today.policy, objective.metrics)
     requests = logged_requests(scorer, log, plan, deciders)
@@ -131,10 +131,11 @@ def _todays(scorer: Scorer, start: Settings | Policy | None) -> tuple[Policy | N
     return Policy.read(start) if "policy" in values else None, serving
 
 
-def _reading(scorer: Scorer, objective: Objective) -> Decider:
-    """A decider whose inputs have a column for each metric."""
+def _reading(today: Decider, objective: Objective) -> Decider:
+    """Today's policy with each metric in its value, as the pick may have."""
+    value = today.policy.value | dict.fromkeys(objective.metrics, 1.0)
     try:
-        return Decider(scorer, Policy(value=dict.fromkeys(objective.metrics, 1.0)))
+        return Decider(today.scorer, today.policy.model_copy(update={"value": value}))
     except ConfigError as error:
         cause = str(error).removeprefix("policy").lstrip(":, ")
         raise ConfigError(f"The goal or a guardrail: {cause}") from None
