@@ -180,6 +180,7 @@ def test_a_guardrail_is_read_from_its_last_comparison(text, parsed):
         ({"keep": "click >= 1%"}, "needs a sign"),
         ({"keep": "click >= -1"}, "a change in percent"),
         ({"fixed": "step1"}, "is no term or step"),
+        ({"policy": {"polcy": {"value": TODAY}, "serving": {}}}, 'unknown key "polcy"'),
     ],
 )
 def test_an_objective_that_makes_no_sense_is_named(video, options, message):

@@ -10,10 +10,10 @@ import polars as pl
 from starlette.testclient import TestClient
 
 import hedgerank
+from hedgerank.config.policy_file import read_policy_file
 from hedgerank.decisions.folder_access import prepare
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
-from hedgerank.server.watcher import read_policy_file
 
 TEXT = (Path(__file__).parents[2] / "docs" / "events-tutorial.md").read_text()
 CLICKED = 214716935

@@ -15,12 +15,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
 
 import hedgerank
+from hedgerank.config.policy_file import read_policy_file
 from hedgerank.core.rows import LoggedRows, Rows
 from hedgerank.decisions.folder_access import prepare
 from hedgerank.decisions.row_sources import OpenedLogs
 from hedgerank.server.app import Worker
 from hedgerank.server.options import Options
-from hedgerank.server.watcher import read_policy_file
 from hedgerank.simulation import SearchPage, VideoPlatform
 
 DAY_4 = 1_735_689_600 + 4 * 86_400  # in the simulators' calendar, so every wait is long over

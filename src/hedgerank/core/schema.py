@@ -45,12 +45,18 @@ class Table(BaseModel):
             raise ConfigError(f"{where}: {_explain(error)}") from None
 
 
+def name_of(settings: Settings, what: str) -> str:
+    """How to refer to a TOML file or a mapping in a message."""
+    return what if isinstance(settings, Mapping) else os.fspath(settings)
+
+
 def read_settings(settings: Settings, what: str) -> tuple[dict[str, Any], str]:
     """The values in a TOML file or a mapping, and how to refer to them in a message."""
+    where = name_of(settings, what)
     if isinstance(settings, Mapping):
-        return dict(settings), what
+        return dict(settings), where
     try:
-        return tomllib.loads(Path(settings).read_text("utf-8-sig")), os.fspath(settings)
+        return tomllib.loads(Path(settings).read_text("utf-8-sig")), where
     except OSError as error:
         raise ConfigError(f"{settings}: cannot read the {what}: {error.strerror}.") from None
     except RecursionError:

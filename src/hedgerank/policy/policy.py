@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from hedgerank.core.arrays import Array, take
 from hedgerank.core.compiled import compiled
+from hedgerank.core.errors import ConfigError
 from hedgerank.core.keys import Matching
 from hedgerank.core.links import Kind
 from hedgerank.core.schema import Settings, Table, read_settings
@@ -78,6 +79,8 @@ class Policy(Table):
     def read(cls, settings: Settings) -> Self:
         """The policy in a file or a mapping: its `[policy]` table, or else all of it."""
         values, where = read_settings(settings, "policy")
+        for key in values.keys() & cls.model_fields.keys() if "policy" in values else ():
+            raise ConfigError(f'{where}: "{key}" is outside [policy]. Name it "policy.{key}".')
         return cls.parse(values.get("policy", values), where)
 
     def numbers(self) -> list[str]:

@@ -18,6 +18,7 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from hedgerank.config.policy_file import read_policy_file
 from hedgerank.core.errors import ConfigError
 from hedgerank.decisions.folder_access import prepare
 from hedgerank.decisions.segments import IN_MODEL, Place
@@ -28,7 +29,6 @@ from hedgerank.server.connections import LimitedConnection, allow_more_files
 from hedgerank.server.deployment import Deployment
 from hedgerank.server.options import Options
 from hedgerank.server.redis_relay import connect
-from hedgerank.server.watcher import read_policy_file
 
 _MEMORY = Path("/dev/shm")  # where a full disk cannot break a memory-mapped counter
 _LOGGING: dict[str, Any] = {

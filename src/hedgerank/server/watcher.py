@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hedgerank.config import Config
-from hedgerank.core.errors import ConfigError, suggest
-from hedgerank.core.schema import read_settings
+from hedgerank.config.policy_file import read_policy_file
 from hedgerank.decisions.follower import LogFollower
 from hedgerank.decisions.framing import SECOND
 from hedgerank.scoring.folder import Folder
@@ -30,19 +29,6 @@ class _Version(NamedTuple):
     scorer: Scorer
     follower: LogFollower | None
     stamps: list[Stamp]  # of the files that it was read from
-
-
-def read_policy_file(path: Path | None) -> Mapping[str, Any]:
-    """The tables "policy" and "serving" of a file. One with neither is a policy as a whole."""
-    if path is None:
-        return {}
-    values, _ = read_settings(path, "policy")
-    if not values:
-        raise ConfigError(f"{path} is empty. Give it a [policy] or a [serving] table.")
-    tables = {key: table for key, table in values.items() if key in ("policy", "serving")}
-    for key in values.keys() - Config.model_fields.keys() if tables else ():
-        raise ConfigError(f'{path}: unknown key "{key}". {suggest(key, ["policy", "serving"])}')
-    return tables or {"policy": values}
 
 
 class Watcher:

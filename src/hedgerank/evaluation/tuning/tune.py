@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hedgerank.config.policy_file import read_policy_file
 from hedgerank.config.serving import Serving
 from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.core.results import Report
-from hedgerank.core.schema import Settings, read_settings
+from hedgerank.core.schema import Settings, name_of
 from hedgerank.evaluation.policies.candidates import logged_requests
 from hedgerank.evaluation.policies.plan import Plan
 from hedgerank.evaluation.policies.position_based import PositionBasedEstimator
@@ -124,11 +125,11 @@ def _todays(scorer: Scorer, start: Settings | Policy | None) -> tuple[Policy | N
     """Today's policy, or None for the model's own, and the server's settings."""
     if start is None or isinstance(start, Policy):
         return start, scorer.config.serving
-    values, where = read_settings(start, "policy")
-    if "serving" not in values:
-        return Policy.read(start), scorer.config.serving
-    serving = Serving.parse(values["serving"], f"{where}, [serving]")
-    return Policy.read(start) if "policy" in values else None, serving
+    tables, where = read_policy_file(start), name_of(start, "policy")
+    serving = scorer.config.serving
+    if "serving" in tables:
+        serving = Serving.parse(tables["serving"], f"{where}, [serving]")
+    return Policy.parse(tables["policy"], where) if "policy" in tables else None, serving
 
 
 def _reading(today: Decider, objective: Objective) -> Decider:
