@@ -189,6 +189,8 @@ def test_a_model_does_not_keep_what_names_its_users(shop):
         (drop("click.risky"), '"click.risky" is not a signal'),
         (drop("click = 'high'"), 'compares the number "click" with the text'),
         (drop("brand > 1"), 'table of items.*"brand".*"(Acme|acme|Bolt|Cato)"'),
+        (drop("topics IN ('t9', 'NA')"), "reads 'NA' in .topics. as null"),
+        ({"steps": [{"do": "drop", "when": {"brand": "NA"}}]}, 'cannot tell "NA" from a null'),
         ({"steps": [{"do": "drop"}]}, "say which candidates"),
         ({"policy": {"value": {"click": 1}}} | drop("stock = 0"), '"steps" is outside'),
         ({"steps": [{"do": "pin", "where": "promoted", "at": 0}]}, "greater than 0"),

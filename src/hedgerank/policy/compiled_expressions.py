@@ -177,10 +177,14 @@ class CompiledExpression:
             for text in texts:
                 raise ConfigError(f"it compares the number \"{name}\" with the text '{text}'.")
             return False
+        keys = keys_of_values(texts, self._types.matching(name))
+        nulls = [text for text, key in zip(texts, keys, strict=True) if key == MISSING]  # as 'NA'
         if self._types.is_category(name):
+            for text in nulls:
+                raise ConfigError(f"the model reads '{text}' in \"{name}\" as null. Use IS NULL.")
             return True
-        if texts:  # 'NA' has the key of a null
-            return MISSING not in keys_of_values(texts, self._types.matching(name))
+        if texts:
+            return not nulls
         return any(isinstance(each, int) and abs(each) >= _LARGEST_EXACT for each in literals)
 
     def _case(self, node: exp.Case) -> _Operation:

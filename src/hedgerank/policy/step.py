@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from hedgerank.core.missing import MISSING_TEXTS
 from hedgerank.core.schema import Table
 from hedgerank.policy.candidates import Candidates, Mask, Scores
 from hedgerank.policy.when import Condition, needs_number
@@ -67,4 +68,8 @@ class Rule(Step):
     def _has_condition(self) -> Self:
         if self.where is None and not self.when:
             raise ValueError('say which candidates, such as where = "stock = 0".')
+        for condition in self.when.values():
+            for value in () if needs_number(condition) else condition:
+                if str(value).strip().lower() in map(str.lower, MISSING_TEXTS):
+                    raise ValueError(f'`when` cannot tell "{value}" from a null. Use `where`.')
         return self
