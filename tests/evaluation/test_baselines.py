@@ -83,3 +83,11 @@ def test_a_few_users_give_no_interval(model):
 def test_a_baseline_that_the_log_lacks_is_named(model):
     with pytest.raises(DataError, match='mean "old"'):
         model.evaluate(visits(1), baseline="olde")
+
+
+def test_a_baseline_with_no_values_is_not_beaten(model):
+    log = visits(1).with_columns(pl.when(pl.col("item") > 9).then("old"), empty=np.nan)
+    verdict = model.evaluate(log, baseline=["old", "empty"], threads=1).verdict
+    assert "empty" not in verdict.summary
+    assert '"empty" has no value in any row' in " ".join(verdict.warnings)
+    assert f'"old" has no value in {log["old"].is_null().mean():.0%}' in " ".join(verdict.warnings)

@@ -17,6 +17,8 @@ from hedgerank.evaluation.ordering import FEWEST_UNITS, METRICS, Measured, TaskO
 
 POPULARITY, LOGGED_ORDER, FROZEN = "popularity", "the logged order", "its frozen state"
 
+_NOTABLE_GAPS = 0.01  # as a share of the rows
+
 
 @dataclass(frozen=True, kw_only=True)
 class Contrast:
@@ -88,6 +90,19 @@ def contrasts(
     ]
 
 
+def missing_values(log: HeldOut, named: Sequence[str]) -> Iterator[str]:
+    """A warning for each baseline that is easy to beat because it has gaps."""
+    for name in named:
+        share = 1 - np.isfinite(_column(log, name)).mean()
+        if share == 1:
+            yield f'The baseline "{name}" has no value in any row, so it is left out.'
+        elif share >= _NOTABLE_GAPS:
+            yield (
+                f'The baseline "{name}" has no value in {share:.0%} of the rows. They come last, '
+                "which may flatter the model."
+            )
+
+
 def leading(found: Sequence[Contrast], task: str) -> list[Contrast]:
     """A task's contrasts on the first of the metrics for which the log has enough users."""
     own = [each for each in found if each.task == task]
@@ -152,10 +167,14 @@ def _baselines(log: HeldOut, task: str, named: Sequence[str]) -> Iterator[tuple[
     if (position := log.rows.position) is not None and np.ptp(position):
         yield LOGGED_ORDER, -position
     for name in named:  # a row with no value comes last
-        column = (log.rows.features | log.rows.extra)[name]
-        yield f'"{name}"', np.where(np.isfinite(column), column, -np.inf)
+        if (known := np.isfinite(column := _column(log, name))).any():
+            yield f'"{name}"', np.where(known, column, -np.inf)
     if task in log.frozen:
         yield FROZEN, log.frozen_ranking.get(task, log.frozen[task])
+
+
+def _column(log: HeldOut, name: str) -> Array:
+    return (log.rows.features | log.rows.extra)[name]
 
 
 def _difference(ours: Measured, theirs: Measured) -> Estimate:

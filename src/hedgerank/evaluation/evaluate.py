@@ -13,6 +13,7 @@ from hedgerank.evaluation.baselines import (
     baseline_names,
     baseline_section,
     contrasts,
+    missing_values,
 )
 from hedgerank.evaluation.held_out import score_held_out
 from hedgerank.evaluation.ordering import LogGroups, TaskOrdering
@@ -80,6 +81,7 @@ def report_on(
         return recommendation_report(scorer, sources, where, top=top, checked=checked)
     more = baseline_columns(scorer.config, baselines)
     log = score_held_out(scorer, sources, threads, more, features=baselines, checked=checked)
+    log.warnings.extend(missing_values(log, baselines))
     sections, found = dict(policies or {}), list[Contrast]()
     if log.config.tasks:
         groups = LogGroups(log)
