@@ -10,6 +10,7 @@ import pytest
 from hedgerank.config.serving import Serving
 from hedgerank.core.errors import ConfigError, RefusedError
 from hedgerank.evaluation.tuning.objective import Guardrail
+from hedgerank.evaluation.tuning.policy_file import policy_file
 from hedgerank.evaluation.tuning.space import SearchSpace
 from hedgerank.policy.policy import Policy
 from hedgerank.server.deployment import Deployment
@@ -144,6 +145,7 @@ def test_the_command_writes_a_file_that_keeps_the_servers_settings(video, tuning
     words += ["--maximize", "watch", "--keep", "click >= -5%", "--policy", "live.toml"]
     assert "live.toml exists" in command.error(*words, "--out", "live.toml")
     assert command.json(*words, "--out", "new.toml")["changed"]
+    assert "serve model --policy 'my pick.toml'" in command(*words, "--out", "my pick.toml")
     serving = Deployment(video.model.scorer, tomllib.loads(Path("new.toml").read_text())).serving
     assert serving.shuffle == 0.02
     assert serving.arms["tuned"].policy == Policy.read("new.toml") == tuning.policy
@@ -191,3 +193,13 @@ def test_an_objective_that_makes_no_sense_is_named(video, options, message):
 def test_learned_rows_are_refused(base_model, past):
     with pytest.raises(RefusedError, match="already learned"):
         base_model.tune(past, maximize="watch")
+
+
+def test_any_name_survives_the_file_and_the_server_refuses_one_that_it_cannot_read(video):
+    name = 'a"b\\c\n[serving]'
+    pin = {"do": "pin", "where": "source = 'it''s'", "at": 1}
+    today, pick = (Policy.read({"value": {"click": w}, "steps": [pin]}) for w in (1, 2))
+    written = tomllib.loads(policy_file(today, pick, Serving(also_log=[name]), vouched=True))
+    assert (Policy.read(written), written["serving"]["also_log"]) == (pick, [name])
+    with pytest.raises(ConfigError, match="cannot read the field"):
+        Deployment(video.model.scorer, written)

@@ -1,5 +1,6 @@
 """The commands that make and change a model."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -67,7 +68,8 @@ def init(
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, "utf-8")
-    advice = f"{text}\n# Written to {out}. Check it, then run: hedgerank fit {out} --out model"
+    fit_it = shlex.join(["hedgerank", "fit", str(out), "--out", "model"])
+    advice = f"{text}\n# Written to {out}. Check it, then run: {fit_it}"
     say({"out": str(out), "config": text}, advice, as_json=json)
 
 

@@ -1,5 +1,6 @@
 """The commands that read a model."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -175,7 +176,8 @@ def tune(
     written = {"out": str(out), "changed": tuning.changed}
     present(tuning.report, as_json=json, page=report, also=written)
     if not json:
-        print(printable(f"\nWrote {out}. To serve it: hedgerank serve {model} --policy {out}"))
+        serve = shlex.join(["hedgerank", "serve", str(model), "--policy", str(out)])
+        print(printable(f"\nWrote {out}. To serve it: {serve}"))
 
 
 def inspect(model: Path, /, *, report: Page = None, json: Json = False) -> None:

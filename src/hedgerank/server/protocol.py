@@ -1,5 +1,6 @@
 """The bodies of /rank and /recommend, and their answer. The types come from the model's config."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, NotRequired, TypedDict
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from hedgerank.config.serving import Serving
-from hedgerank.core.errors import DataError
+from hedgerank.core.errors import ConfigError, DataError
 from hedgerank.features.field_names import FieldNames
 from hedgerank.features.parsing import Parser
 from hedgerank.features.requests import RawCandidates
@@ -16,6 +17,7 @@ from hedgerank.scoring.recommending import MOST_TOP, TOP
 from hedgerank.server.json_types import NUMBERS, Id, ValueTypes, decoded, list_of, refusing, struct
 
 _FIELDS_DOC = "Features of a candidate, or in `context` of all. Others are ignored."
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such name for a field
 _ANY_OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -117,6 +119,11 @@ class Protocol:
         return fields | {str(each.source): NUMBERS[each.domain] for each in parser.predictions}
 
     def _fields_type(self, *, only_known: bool) -> Any:
+        for name in filter(_ESCAPED_IN_JSON.search, self._fields):
+            raise ConfigError(
+                f"The server cannot read the field {name!r}, whose name has a double quote, a "
+                "backslash or a control character. Rename it."
+            )
         names = {f"field_{number}": name for number, name in enumerate(self._fields)}
         return msgspec.defstruct(
             "Fields",
