@@ -231,3 +231,8 @@ def test_one_policy_may_weigh_a_field_that_another_matches(video):
     apart = pl.concat([lifts(pins=pins), lifts(weighs=weighs)])
     assert_frame_equal(lifts(weighs=weighs, pins=pins), apart)
     assert_frame_equal(lifts(pins=pins, weighs=weighs), apart)
+
+
+def test_the_verdict_names_a_policy_that_gets_no_estimate(video):
+    report = compare(video, policies={"none": {"steps": [{"do": "drop", "where": "TRUE"}]}})
+    assert any('No estimate for "none"' in warning for warning in report.verdict.warnings)

@@ -25,12 +25,13 @@ def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Pla
         f'Changes in percent from "{OWN}", on {estimator.requests:,} requests, with 95% intervals. '
         "A reward is taken to be its position's attention times the item's relevance."
     ]
+    refused = []
     for policy in list(placements)[1:]:
         try:
             estimator.require_cover(placements[policy])
         except RefusedError as refusal:
             lifts = dict.fromkeys(estimator.rewards, Estimate(note=str(refusal)))
-            findings.append(f'No estimate for "{policy}". {refusal}')
+            refused.append(f'No estimate for "{policy}". {refusal}')
         else:
             sums = estimator.earnings(placements[policy])
             lifts = {
@@ -57,8 +58,8 @@ def lift_section(estimator: PositionBasedEstimator, placements: Mapping[str, Pla
     return Section(
         title=TITLE,
         summary=" ".join(summary),
-        findings=[*findings, *limits],
-        warnings=limits,
+        findings=[*findings, *refused, *limits],
+        warnings=[*refused, *limits],
         tables={"lifts": table, "attention": estimator.attention()},
         charts=[chart],
         details=frozenset({"attention"}),
