@@ -96,6 +96,13 @@ def test_a_reward_that_is_never_zero_shows_its_effect_in_its_own_units(fit, log,
     assert scored.filter(pl.col("x") < -0.5)["uplift"].mean() == pytest.approx(-15, rel=0.2)
 
 
+def test_weights_make_up_for_unrewarded_rows_that_were_left_out(fit, strong, later):
+    thinned = strong(8000).filter((pl.col("sold") == 1) | (pl.col("user") % 5 == 0))
+    scored = fit(thinned, {"log": {"weight": "5 - 4 * sold"}}).score(later)
+    assert scored["uplift.if_shown"].mean() == pytest.approx(0.5, abs=0.05)
+    assert scored.filter(pl.col("x") < -0.5)["uplift"].mean() == pytest.approx(-0.3, abs=0.08)
+
+
 def test_an_item_that_arrives_later_gets_an_effect_of_its_own_in_one_slot(fit, strong, later):
     harm = -0.4 * ((pl.col("widget") == 9) & (pl.col("slot") == "top")).cast(float)
     model = fit(strong(effect=0), ITEMS)

@@ -43,7 +43,9 @@ class Baseline(nn.Module):
         self.weights = np.zeros((targets, 2, 1))
         self.offsets = np.full(targets, np.nan)
 
-    def learn(self, terms: Array, kinds: Array, ids: FieldSlots, targets: Array) -> Array:
+    def learn(
+        self, terms: Array, kinds: Array, ids: FieldSlots, targets: Array, row_weights: Array
+    ) -> Array:
         """Learn rows in order, and return the link that each had just before, as [n, targets].
 
         Args:
@@ -51,8 +53,10 @@ class Baseline(nn.Module):
             kinds: The kind of each term.
             ids: The rows' slots.
             targets: [n, targets], NaN where there is nothing to learn.
+            row_weights: [n]: how many rows each one stands for.
         """
-        self._start(targets)
+        row_weights = row_weights.astype(np.float64)
+        self._start(targets, row_weights)
         slots, tags, shares = ids.of_fields(self.table.fields)
         inputs = np.ones(slots.shape)
         if tags.size:
@@ -66,6 +70,7 @@ class Baseline(nn.Module):
                 np.ascontiguousarray(slots, np.int64),
                 inputs * (slots != UNKNOWN),
                 np.ascontiguousarray(targets[:, target]),
+                row_weights,
                 logistic,
                 self.offsets[target],
                 1 / priors,
@@ -97,13 +102,14 @@ class Baseline(nn.Module):
         """Follow a change of terms. `sources` has each term's former place, or -1 if it is new."""
         self.weights = self.weights[:, :, sources] * (sources >= 0)
 
-    def _start(self, targets: Array) -> None:
+    def _start(self, targets: Array, row_weights: Array) -> None:
         for target in np.flatnonzero(np.isnan(self.offsets)):
-            values = targets[~np.isnan(targets[:, target]), target]
+            known = ~np.isnan(targets[:, target])
+            total, rows = row_weights[known] @ targets[known, target], row_weights[known].sum()
             if self._logistic[target]:
-                self.offsets[target] = math.log((values.sum() + 0.5) / ((1 - values).sum() + 0.5))
-            elif len(values):
-                self.offsets[target] = values.mean()
+                self.offsets[target] = math.log((total + 0.5) / (rows - total + 0.5))
+            elif rows:
+                self.offsets[target] = total / rows
 
 
 @compiled
@@ -112,6 +118,7 @@ def _filter(
     slots: Array,
     inputs: Array,
     values: Array,
+    row_weights: Array,
     logistic: bool,
     offset: float,
     prior_precisions: Array,
@@ -120,11 +127,11 @@ def _filter(
     target: int,
     links: Array,
 ) -> None:
-    """Predict and then learn each row that has a value, for one target."""
+    """Predict and then learn each row that has a value and a weight, for one target."""
     means, gained, precision_at = weights[0], weights[1], table.shape[1] // 2 + target
     steps, id_steps = np.empty(terms.shape[1]), np.empty(slots.shape[1])
     for row, value in enumerate(values):
-        if math.isnan(value):
+        if math.isnan(value) or not row_weights[row]:
             continue
         own = terms[row]
         for term in range(len(own)):
@@ -137,7 +144,7 @@ def _filter(
         links[row, target] = link = offset + min(_STEEPEST, max(-_STEEPEST, shift))
         mean = 1 / (1 + math.exp(-link)) if logistic else link
         curvature = mean * (1 - mean) if logistic else 1.0
-        damping = 1 / (1 + curvature * variance)
+        damping = row_weights[row] / (1 + row_weights[row] * curvature * variance)
         error, information = (value - mean) * damping, curvature * damping
         for term in range(len(own)):
             means[term] += error * steps[term]

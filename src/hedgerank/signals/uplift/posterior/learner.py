@@ -167,8 +167,8 @@ class PosteriorLearner(nn.Module):
         self._set_tags(np.where(np.isin(self.frequent_tags, slots), UNKNOWN, self.frequent_tags))
 
     def _learn(self, rows: Columns, place: int) -> None:
-        terms = self.term_values(rows)
-        links = self.baseline.learn(terms, self.terms[:, 0], _ids(rows), rows["targets"])
+        terms, kinds = self.term_values(rows), self.terms[:, 0]
+        links = self.baseline.learn(terms, kinds, _ids(rows), rows["targets"], rows["weight"])
         for index, (reward, outcome) in enumerate(self._outcomes):
             known = ~np.isnan(links[:, index])
             own = slice(None) if known.all() else np.flatnonzero(known)
