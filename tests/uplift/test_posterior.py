@@ -115,6 +115,12 @@ def test_an_item_that_arrives_later_gets_an_effect_of_its_own_in_one_slot(fit, s
     assert unseen["uplift.sd"].mean() > 1.2 * scored["uplift.sd"].mean()
 
 
+def test_by_the_item_each_item_has_its_own_slope_on_a_number(fit, log, later):
+    effect = 0.4 * pl.col("x").tanh() * (1 - 2 * (pl.col("widget") % 2))
+    scored = fit(with_effect(log, effect), ITEMS, by="widget").score(with_effect(later, effect))
+    assert scored.select(pl.corr("uplift", "truth")).item() > 0.8
+
+
 def test_an_id_does_not_inherit_the_effect_of_an_evicted_one(fit, log, strong, later):
     harm = pl.when(slot="top").then(-0.4).otherwise(0.4)
     features = {"features": {"categorical": ["slot"], "max_ids": 2}}

@@ -90,10 +90,11 @@ def _categorical_terms(factors: Factors, recent: Columns, has_tag: Array) -> _Co
     slots = recent["slots"].astype(np.int64)
     for field, factor, rows in _values(factors, slots, has_tag):
         yield Term(TermKind.CATEGORY, field, factor), rows
-    slopes = {factors.group: [factors.paired], factors.item: factors.vectors}
-    for anchor, families in slopes.items():
+    for anchor in dict.fromkeys([factors.group, factors.item]):  # `by` may name the item
         if anchor is None:
             continue
+        families = [factors.paired] if anchor == factors.group else []
+        families += factors.vectors if anchor == factors.item else []
         first_family = anchor * (factors.fields + len(factors.vectors))
         for slot, size in _frequent(slots[:, anchor]):
             own, left = slots[:, anchor] == slot, factors.indicator(anchor, slot)
