@@ -38,3 +38,10 @@ def test_a_model_tells_the_flips_how_much_its_ramp_asks_for(fit, log, later):
     withheld = 1 - Decider(model.scorer).answer(None, candidates, flips=flips).ranking.propensity
     assert withheld.mean() == pytest.approx(0.05, abs=0.003)
     assert withheld[later["x"] < -0.5].min() > 3 * withheld[later["x"] > 0.5].max()
+
+
+def test_an_unseen_group_loses_only_the_budget_though_the_gate_is_open(grouped, later):
+    flips = Flips(chance=0.05, top=None, rng=np.random.default_rng(0))
+    candidates = later.select("widget", "x", "other").to_dicts()
+    ranking = Decider(grouped.scorer).answer(None, candidates, {"slot": "new"}, flips).ranking
+    assert 1 - ranking.propensity.mean() == pytest.approx(0.05, abs=0.01)

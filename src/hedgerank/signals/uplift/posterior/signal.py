@@ -170,7 +170,9 @@ class PosteriorSignal(TrialSignal):
                 recent, "if_shown", "threshold", "suppress", "p_harm"
             )
             idle = threshold == np.float32(NEVER)
-            self.notes["ramp_demand"] = ramp_demand(p_harm[idle])
+            # A group that is yet to come will be behind a shut gate, and much like the others.
+            of_new_groups = ramp_demand(p_harm) if self.uplift.by else 0.0
+            self.notes["ramp_demand"] = max(ramp_demand(p_harm[idle]), of_new_groups)
             found.overall = finding(UNKNOWN, suppress, uplift, if_shown)
             found.mean_uplift = float(uplift.mean())
             scalars = {at: self.number_names[at] for at in self._factors.scalars}
