@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from hedgerank.policy.policy import Policy
 from hedgerank.policy.withholding import NEVER, Flips, ramp_demand
 from hedgerank.scoring.ranking import Decider
 
@@ -45,3 +46,27 @@ def test_an_unseen_group_loses_only_the_budget_though_the_gate_is_open(grouped, 
     candidates = later.select("widget", "x", "other").to_dicts()
     ranking = Decider(grouped.scorer).answer(None, candidates, {"slot": "new"}, flips).ranking
     assert 1 - ranking.propensity.mean() == pytest.approx(0.05, abs=0.01)
+
+
+def test_requests_decided_together_keep_their_chances_beside_drop_and_pin(grouped):
+    steps = [
+        {"do": "suppress"},
+        {"do": "drop", "when": {"widget": 0}},
+        {"do": "pin", "when": {"widget": 3}, "at": 1},
+    ]
+    decider = Decider(grouped.scorer, Policy.read({"value": {"other": 1}, "steps": steps}))
+    pages = {(0, 1, 2, 3): (1, -1, 1, 1), (3, 2): (-1, 1)}  # the widgets, and x for each
+    asked = []
+    for widgets, xs in pages.items():
+        pairs = enumerate(zip(widgets, xs, strict=True))
+        candidates = [{"widget": widget, "x": x, "other": -n / 4} for n, (widget, x) in pairs]
+        request = decider.request(None, candidates, {"slot": "top"})
+        asked.append((request, decider.scorer.score(request.rows)))
+    flips = Flips(chance=0.05, top=2, rng=np.random.default_rng(0))
+    answers = decider.decide_together(asked * 500, flips)
+    for page, expected in enumerate([[np.nan, 0.05, np.nan, 0.98], [0.05, 0.98]]):
+        rankings, drawn = [each.ranking for each in answers[page::2]], ~np.isnan(expected)
+        np.testing.assert_allclose([each.propensity for each in rankings], [expected] * 500)
+        returned = np.array([np.isin(range(len(drawn)), each.order[:2]) for each in rankings])
+        assert (returned != [each.withheld for each in rankings])[:, drawn].all()
+        np.testing.assert_allclose(returned.mean(0)[drawn], np.array(expected)[drawn], atol=0.03)
