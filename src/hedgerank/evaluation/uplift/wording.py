@@ -94,8 +94,8 @@ def _why_shut(uplift: Uplift, found: PosteriorFindings) -> str:
     if found.more_rows:
         return (
             f"There are signs that showing matters, but they could be chance {evidence}. If the "
-            f"effect is as large as it seems, about {_roughly(found.more_rows)} more rows would "
-            "settle it, or fewer with a larger share withheld."
+            f"effect is as large as it seems, about {_roughly(found.more_rows)} more rows in the "
+            "window would settle it, or fewer with a larger share withheld."
         )
     if not found.enough_rows:
         return "The rewards in the window do not vary."
@@ -104,8 +104,8 @@ def _why_shut(uplift: Uplift, found: PosteriorFindings) -> str:
     if found.enough_rows > found.rows:
         return (
             f"There is no sign yet that showing matters {evidence}. Finding {change} takes about "
-            f"{_roughly(found.enough_rows - found.rows)} more rows, or fewer with a larger share "
-            "withheld."
+            f"{_roughly(found.enough_rows - found.rows)} more rows in the window, or fewer with a "
+            "larger share withheld."
         )
     return (
         f"There is no sign that showing matters {evidence}, though these rows would probably have "
