@@ -3,7 +3,8 @@
     python -m benchmarks.scale [--rows 5000000 50000000] [--threads 2] [--live]
 
 The logs are daily Parquet files with one id for every ten rows. The cap is on the process's data
-segment (RLIMIT_DATA), which counts all private memory that it has asked for, touched or not.
+segment (RLIMIT_DATA), which counts all private memory that it has asked for, touched or not. It is
+for `fit`: `update` also maps the old version, which would count in full although it is on disk.
 """
 
 import argparse
@@ -26,10 +27,11 @@ def measure(rows: int, threads: int, scratch: Path, *, live: bool) -> dict[str, 
     config.write_text(tomli_w.dumps(logs.config(log.train) | ({"live": {}} if live else {})))
 
     def command(*words: str | Path) -> harness.Run:
-        capped = ["prlimit", f"--data={CAP_BYTES}", harness.HEDGERANK]
-        return harness.run([*capped, *words, "--json"], threads=threads)
+        cap = ["prlimit", f"--data={CAP_BYTES}"] if words[0] == "fit" else []
+        return harness.run([*cap, harness.HEDGERANK, *words, "--json"], threads=threads)
 
     fitted = command("fit", config, "--out", model)
+    print(f"Fitted in {fitted.cpu_seconds:.0f} CPU s and {fitted.peak_mb:,.0f} MB.", flush=True)
     inspected = json.loads(command("inspect", model).output)
     ids = sum(feature["values"] or 0 for feature in inspected["features"]["features"])
     size = inspected["model"]["summary"][0]["megabytes"]

@@ -11,6 +11,7 @@ from hedgerank.core.keys import ABSENT, Keys, combine, keys_of_values, mix
 Array = NDArray[Any]
 Columns = dict[str, Array]  # by the name that the user knows: a feature's, a task's or a signal's
 
+_LARGE = 1 << 20  # rows
 _COPIED = 1 << 13  # rows at a time, when an array grows
 
 
@@ -78,10 +79,14 @@ def fingerprints(columns: Columns, size: int | None = None) -> Keys:
 
 
 def grown(array: Array, size: int, *, always_copy: bool = False) -> Array:
-    """The array with at least `size` rows, the new ones zero. Doubles, so growth is amortised."""
+    """The array with at least `size` rows, the new ones zero.
+
+    It doubles, so that growth is amortised. A large one grows by a quarter, to reserve less.
+    """
     if size <= len(array) and not always_copy:
         return array
-    length = len(array) if size <= len(array) else max(size, 2 * len(array))
+    spare = len(array) if len(array) < _LARGE else len(array) // 4
+    length = len(array) if size <= len(array) else max(size, len(array) + spare)
     larger = np.zeros((length, *array.shape[1:]), array.dtype)
     for start in range(0, len(array), _COPIED):
         block = array[start : start + _COPIED]

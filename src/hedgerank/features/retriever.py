@@ -23,8 +23,9 @@ from hedgerank.state.traffic import Events, Traffic
 RECENT = "user.recent"  # the feature in which a request names items that its user has just had
 NO_ITEMS = np.zeros(0, np.uint64)
 
-# A model of impressions only retrieves by this state, so it keeps less: shorter lists, and in
-# training, after its first events, the popularity and co-occurrence of a sample.
+# A model of impressions only retrieves by this state, so it keeps less: shorter lists in a quarter
+# of the memory, and in training, after its first events, the popularity and co-occurrence of a
+# sample.
 _RECENT_OF_IMPRESSIONS = 32
 _ALL_COUNTED, _ROWS_PER_COUNTED = 16_384, 32
 _ROUND = 1 << 16  # events; a user who was in the latest round is not evicted
@@ -48,7 +49,7 @@ class Retriever:
         self.traffic = Traffic(
             timed=bool(log.time),
             most_recent=MOST_ITEMS if log.of_events else _RECENT_OF_IMPRESSIONS,
-            most_bytes=config.state.max_megabytes << 20,
+            most_bytes=(config.state.max_megabytes << 20) // (1 if log.of_events else 4),
             saved=saved.under("traffic"),
         )
 
