@@ -137,12 +137,15 @@ class LoggedScoreInputs(BranchInputs):
         batch, weight = batch.take(scored), weight[scored]
         links, inputs = batch.given[:, self.task], batch.numbers[:, self.selection.numbers]
         if self.tables and len(batch):
-            if (
-                not self.optimiser.steps or len(batch) >= _FEWEST_FOR_SCALE
-            ):  # no id learns a general shift
+            if not self.optimiser.steps or len(batch) >= _FEWEST_FOR_SCALE:
                 self.auxiliary.set_scale(torch.from_numpy(links))
-            with self.optimiser.learning(horizon=1):
-                inputs = np.concatenate([*map(self._learn, batch.blocks(period.batch_size))])
+            # A few rows at another level set no scale, and their ids must not learn the shift.
+            if abs(float(self.auxiliary.standardise(self._tensor(links)).median())) > 1:
+                embedded = self.tables["embeddings"].read(batch, self.device)
+                inputs = self._joined(embedded, self._tensor(batch.numbers)).cpu().numpy()
+            else:
+                with self.optimiser.learning(horizon=1):
+                    inputs = np.concatenate([*map(self._learn, batch.blocks(period.batch_size))])
         return {"inputs": inputs, "links": links, "weight": weight}
 
     def from_kept_rows(self, period: PeriodContext, kept: Columns) -> tuple[Tensor, Tensor]:
