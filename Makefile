@@ -6,13 +6,16 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1
 comma := ,
 INSTALLED := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: $(INSTALLED)
 	$(BIN)/hedgerank demo
 
 test: lint
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+test-slow: $(INSTALLED)
+	$(ONE_THREAD) $(BIN)/pytest -q -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -162,7 +162,8 @@ def test_an_update_with_one_broken_day_is_refused_and_changes_nothing(fit, log, 
 def test_rows_that_look_alike_fall_on_both_sides(fit, log):
     alike = log.with_columns(x=pl.col("x").sign(), other=0)
     rows = window(fit(alike, rule="zero"))
-    cell = rows["shown"] & (rows["rewards"][:, 0] == 1) & (rows["numbers"][:, 0] > 0)
+    x = rows["numbers"][:, 0]
+    cell = rows["shown"] & (rows["rewards"][:, 0] == 1) & (x == x.max())
     assert rows["reserved"][cell].mean() == pytest.approx(0.5, abs=0.08)
 
 
@@ -215,7 +216,8 @@ def test_a_new_group_does_not_inherit_the_threshold_of_an_evicted_one(fit, log, 
 def test_withheld_rows_teach_the_ranker_nothing(fit, log, later):
     sections = {"log": {"item": "widget"}, "tasks": {"buy": {"label": "sold"}}}
     scored = fit(log, sections).score(later)
-    assert scored.filter(pl.col("x") > 0.5)["buy"].mean() > 0.72  # 0.65 over both arms
+    other = log.with_columns(sold=pl.when(is_shown=1).then("sold").otherwise(1 - pl.col("sold")))
+    assert fit(other, sections).score(later)["buy"].equals(scored["buy"])
     assert scored.unique("widget")["item.views"].sum() == log["is_shown"].sum()
 
 
