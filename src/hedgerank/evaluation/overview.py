@@ -146,7 +146,8 @@ def _posteriors(posteriors: Posteriors, tasks: list[str]) -> Section:
     ).sort("gain", descending=True, maintain_order=True)
     kept = pl.col("field").is_in([f.name for f in compress(fields, posteriors.kept)])
     findings = ["The log is still too short to say which fields matter, so all are kept."]
-    if leading := every.filter(kept, pl.col("gain") > 0)["field"].head(4).to_list():
+    keyed = pl.col("field").is_in([field.name for field in fields if field.columns])
+    if leading := every.filter(kept, keyed, pl.col("gain") > 0)["field"].head(4).to_list():
         findings = [
             f"The fields that matter most: {'; '.join(leading)}.",
             "`gain` is the log-likelihood that a field adds to all the others, per 1,000 rows and "
