@@ -91,7 +91,10 @@ def assert_silent_connections_are_dropped(client):
         for number in range(300):  # more than the server has descriptors
             silent = stack.enter_context(socket.create_connection(address, timeout=120))
             silent.sendall(b"POST /rank HTTP/1.1\r\n" * (number % 2))
-        assert client.get("/healthz", headers={"Connection": "close"}).is_success
+            # This also waits until they are accepted. A burst beyond the server's spare descriptors
+            # would make the event loop turn away whatever came with it.
+            if number % 50 == 49:
+                assert client.get("/healthz", headers={"Connection": "close"}).is_success
         with suppress(ConnectionResetError):
             assert silent.recv(1) == b""
 
