@@ -4,6 +4,7 @@ import logging
 import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -18,6 +19,7 @@ from hedgerank.core.rows import Rows
 from hedgerank.io.sources import Source
 from hedgerank.scoring.batch import joined, parsed, score_sources
 from hedgerank.scoring.scorer import Scorer
+from hedgerank.scoring.snapshot import Snapshot
 
 
 def score_on(cluster: Cluster, scorer: Scorer, sources: Sequence[Source]) -> Iterator[pl.DataFrame]:
@@ -50,7 +52,9 @@ def score_on(cluster: Cluster, scorer: Scorer, sources: Sequence[Source]) -> Ite
 
 class _Scoring:
     def __init__(self, snapshot: Any) -> None:
-        self._scorer = Scorer(ray.get(snapshot))
+        stored: Snapshot = ray.get(snapshot)
+        # The store's arrays are read-only, and the compiled code takes only writable ones.
+        self._scorer = Scorer(replace(stored, arrays=stored.arrays.writable()))
 
     def __call__(self, block: pa.Table) -> pa.Table:
         return _packed(self._scorer.score(_unpacked(block)).columns)
