@@ -78,15 +78,19 @@ def fingerprints(columns: Columns, size: int | None = None) -> Keys:
     return combine(total, total >> np.uint64(32))
 
 
-def grown(array: Array, size: int, *, always_copy: bool = False) -> Array:
+def grown(array: Array, size: int) -> Array:
     """The array with at least `size` rows, the new ones zero.
 
     It doubles, so that growth is amortised. A large one grows by a quarter, to reserve less.
     """
-    if size <= len(array) and not always_copy:
+    if size <= len(array):
         return array
     spare = len(array) if len(array) < _LARGE else len(array) // 4
-    length = len(array) if size <= len(array) else max(size, len(array) + spare)
+    return copied(array, max(size, len(array) + spare))
+
+
+def copied(array: Array, length: int) -> Array:
+    """A copy with `length` rows, no fewer than the array has. The further ones are zero."""
     larger = np.zeros((length, *array.shape[1:]), array.dtype)
     for start in range(0, len(array), _COPIED):
         block = array[start : start + _COPIED]

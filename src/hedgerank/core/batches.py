@@ -21,24 +21,17 @@ class FieldSlots(Columnar):
     slots: Array  # [n, categorical features]
     tags: Array  # [n, tag features, width], padded with 0
 
-    def of_fields(self, fields: Sequence[int] | None) -> tuple[Array, Array, Array]:
-        """The slots of some fields (None for all): categories, tags, and 1 / the number of tags."""
-        slots, tags = self._chosen(fields)
-        if not tags.size:
-            return slots, tags, tags
-        share = 1 / np.maximum(1, np.count_nonzero(tags, axis=2)).astype(np.float32)
-        return slots, tags, share[:, :, None]
-
     def gather(self, table: Array, fields: Sequence[int] | None) -> Array:
         """A per-id table's rows as [n, fields, width]. A tag field gives the mean over its tags."""
-        slots, tags = self._chosen(fields)
+        slots, tags = self.of_fields(fields)
         if not tags.shape[1]:
             return table.take(slots, axis=0)
         rows = table.take(np.concatenate([slots, tags[:, :, 0]], axis=1), axis=0)
         _average_tags(table, np.ascontiguousarray(tags, np.int64), rows)
         return rows
 
-    def _chosen(self, fields: Sequence[int] | None) -> tuple[Array, Array]:
+    def of_fields(self, fields: Sequence[int] | None) -> tuple[Array, Array]:
+        """The slots of some fields (None for all): those of categories, and those of tags."""
         if fields is None:
             return self.slots, self.tags
         chosen, first_tag = np.array(fields, np.int64), self.slots.shape[1]
@@ -46,6 +39,13 @@ class FieldSlots(Columnar):
             self.slots.take(chosen[chosen < first_tag], axis=1),
             self.tags.take(chosen[chosen >= first_tag] - first_tag, axis=1),
         )
+
+
+def tag_shares(tags: Array) -> Array:
+    """For [n, fields, width] slots of tags, 1 / the number of each row's tags in each field."""
+    if not tags.size:
+        return tags
+    return 1 / np.maximum(1, np.count_nonzero(tags, axis=2, keepdims=True)).astype(np.float32)
 
 
 @compiled

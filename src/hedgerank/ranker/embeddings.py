@@ -71,7 +71,7 @@ class SparseTable:
 
         Each field's gradients are first multiplied by its matrix in `transform`.
         """
-        slots, tags, _ = batch.of_fields(self.fields)
+        slots, tags = batch.of_fields(self.fields)
         unique, sums, fields = _sum_by_slot(
             np.ascontiguousarray(slots, np.int64),
             np.ascontiguousarray(tags, np.int64),

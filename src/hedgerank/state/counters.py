@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hedgerank.core.arrays import Array, grown
+from hedgerank.core.arrays import Array, copied, grown
 from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.keys import UNKNOWN, Keys
 from hedgerank.core.links import Kind
@@ -64,7 +64,7 @@ class Counters:
     def copy(self) -> Self:
         """Counters that go their own way from here."""
         other = copy.copy(self)
-        other.counts = grown(self.counts, len(self.counts), always_copy=True)
+        other.counts = copied(self.counts, len(self.counts))
         return other
 
     def resize(self, size: int, evicted: Array) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hedgerank.core.arrays import Array, Columns
-from hedgerank.core.batches import FieldSlots
+from hedgerank.core.batches import FieldSlots, tag_shares
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.features.layout import Selection
 from hedgerank.ranker.embeddings import SparseTable
@@ -27,9 +27,8 @@ class TowerInputs:
     """The features of some rows, with their frequent ids numbered from 1 and all others 0."""
 
     def __init__(self, rows: Columns, chosen: Selection, device: torch.device) -> None:
-        slots, tags, share = FieldSlots(slots=rows["slots"], tags=rows["tags"]).of_fields(
-            chosen.fields
-        )
+        slots, tags = FieldSlots(slots=rows["slots"], tags=rows["tags"]).of_fields(chosen.fields)
+        share = tag_shares(tags)
         sightings = np.bincount(np.append(slots, tags), minlength=1)
         sightings[UNKNOWN] = 0
         frequent = np.flatnonzero(sightings >= _FEWEST_SIGHTINGS)

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from hedgerank.core.arrays import Array
-from hedgerank.core.batches import FieldSlots
+from hedgerank.core.batches import FieldSlots, tag_shares
 from hedgerank.core.compiled import compilable, compiled
 from hedgerank.core.keys import UNKNOWN
 from hedgerank.ranker.embeddings import SparseTable
@@ -57,7 +57,8 @@ class Baseline(nn.Module):
         """
         row_weights = row_weights.astype(np.float64)
         self._start(targets, row_weights)
-        slots, tags, shares = ids.of_fields(self.table.fields)
+        slots, tags = ids.of_fields(self.table.fields)
+        shares = tag_shares(tags)
         inputs = np.ones(slots.shape)
         if tags.size:
             slots = np.hstack([slots, tags.reshape(len(tags), -1)])
